@@ -1,0 +1,1 @@
+//! Scenarios that break connections in a real kernel.

@@ -1,0 +1,1 @@
+//! Keeps the cluster's objects at hand.

@@ -1,0 +1,1 @@
+//! Turns evidence into a report, with no I/O.

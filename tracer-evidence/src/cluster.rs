@@ -1,0 +1,225 @@
+//! Kubernetes objects, cut down to the fields that diagnosis uses.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::net::Protocol;
+
+pub type Labels = BTreeMap<String, String>;
+
+/// An object's namespace and name.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Name {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Name {
+    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+/// The result of looking something up by name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Lookup<T> {
+    Found(T),
+    Missing { nearest: Vec<String> },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Pod {
+    pub name: Name,
+    /// For a static pod, the UID that the kubelet uses on the node.
+    pub uid: String,
+    pub labels: Labels,
+    pub node: Option<String>,
+    pub addresses: Vec<IpAddr>,
+    pub host_network: bool,
+    pub dns_policy: String,
+    /// Its controller, with a ReplicaSet replaced by its Deployment.
+    pub workload: Option<Workload>,
+    pub phase: Phase,
+    pub ready: bool,
+    /// The `Ready` condition's message, which names unmet readiness gates.
+    pub unready_message: Option<String>,
+    /// The scheduler's reason, while it finds no node.
+    pub unschedulable: Option<String>,
+    pub terminating: bool,
+    /// `runAsUser` of the default container, or of the pod.
+    pub run_as_user: Option<u32>,
+    /// The one that `kubectl exec` would choose.
+    pub default_container: String,
+    /// Init containers first.
+    pub containers: Vec<Container>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Phase {
+    #[default]
+    Pending,
+    Running,
+    /// Succeeded or failed. Its address may be another pod's by now.
+    Finished,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Container {
+    pub name: String,
+    /// An init container that runs to completion; not a sidecar.
+    pub init: bool,
+    pub ports: Vec<ContainerPort>,
+    pub ready: bool,
+    pub running: bool,
+    /// Such as `CrashLoopBackOff` or `ImagePullBackOff`.
+    pub waiting: Option<String>,
+    pub restarts: u32,
+    pub last_exit: Option<Exit>,
+    /// The probe that it has yet to pass (startup, then readiness), in words: `readiness probe (TCP port 9999)`.
+    pub probe: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ContainerPort {
+    pub name: Option<String>,
+    pub port: u16,
+    pub protocol: Protocol,
+    pub host_port: Option<u16>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Exit {
+    pub code: i32,
+    pub reason: Option<String>,
+    pub at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Workload {
+    /// As the API writes it: `Deployment`, `StatefulSet`, `DaemonSet`, `ReplicaSet`, `Job`, or a custom kind.
+    pub kind: String,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PodList {
+    pub pods: Vec<Pod>,
+    /// Whether the cap left some out.
+    pub truncated: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Service {
+    pub name: Name,
+    /// Empty for a headless or an ExternalName Service.
+    pub cluster_ips: Vec<IpAddr>,
+    pub external_name: Option<String>,
+    pub external_ips: Vec<IpAddr>,
+    pub load_balancer_ips: Vec<IpAddr>,
+    pub source_ranges: Vec<IpNet>,
+    pub selector: Labels,
+    pub ports: Vec<ServicePort>,
+    pub internal_traffic_local: bool,
+    pub external_traffic_local: bool,
+    /// `sessionAffinity: ClientIP`.
+    pub sticky: bool,
+    /// The label `service.kubernetes.io/service-proxy-name`, which tells kube-proxy to leave it alone.
+    pub proxy_name: Option<String>,
+    /// From all its EndpointSlices.
+    pub endpoints: Vec<Endpoint>,
+    /// Endpoints that it had until lately.
+    pub departed: Vec<Departed>,
+    /// When the agent last saw it or its endpoints change; `None` if not since the agent started.
+    pub changed: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ServicePort {
+    /// Empty if it has none.
+    pub name: String,
+    pub protocol: Protocol,
+    pub port: u16,
+    pub target: PortRef,
+    pub node_port: Option<u16>,
+}
+
+/// A pod's port, by number or by the name that a container gives it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum PortRef {
+    Number(u16),
+    Name(String),
+}
+
+impl fmt::Display for PortRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Number(number) => number.fmt(f),
+            Self::Name(name) => name.fmt(f),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub address: IpAddr,
+    pub pod: Option<Name>,
+    pub node: Option<String>,
+    pub ready: bool,
+    pub serving: bool,
+    pub terminating: bool,
+    /// Its slice's ports, by the name of the Service's port.
+    pub ports: BTreeMap<String, u16>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Departed {
+    pub address: IpAddr,
+    pub pod: Option<Name>,
+    pub at: Timestamp,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Node {
+    pub name: String,
+    /// Internal ones first.
+    pub addresses: Vec<IpAddr>,
+    pub pod_ranges: Vec<IpNet>,
+    pub ready: bool,
+}
+
+/// All that the cluster knows about one address. An address that is nothing here lies outside.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Holder {
+    /// The Service with this cluster, external or load-balancer address; or, on a node's address, this node port.
+    pub service: Option<Service>,
+    /// The pod with this address, unless it is on the host network.
+    pub pod: Option<Pod>,
+    /// The node with this address.
+    pub node: Option<Node>,
+    /// The node whose pod range holds it.
+    pub range_of: Option<Node>,
+    /// The pod that held it until lately.
+    pub former: Option<Departed>,
+    /// Headless Services that have it as an endpoint.
+    pub headless: Vec<Service>,
+}

@@ -1,0 +1,99 @@
+//! A node's namespaces, processes, sockets and routes.
+
+use std::net::{IpAddr, SocketAddr};
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use crate::net::{NetnsId, Protocol};
+
+/// A network namespace of this node: its own, or one that is wired to it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sandbox {
+    pub netns: NetnsId,
+    /// Whether it is the node's own namespace.
+    pub is_node: bool,
+    /// Its name under `/run/netns`.
+    pub name: Option<String>,
+    /// Without loopback and link-local ones.
+    pub addresses: Vec<IpAddr>,
+    /// The node's ends of its veths.
+    pub veths: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Process {
+    /// As the agent's PID namespace counts.
+    pub pid: u32,
+    pub command: String,
+    pub uid: u32,
+    pub gid: u32,
+    pub netns: NetnsId,
+    pub mount_ns: u64,
+    pub pod_uid: Option<String>,
+    /// The container's name in its pod. A sandbox's pause process has none.
+    pub container: Option<String>,
+}
+
+/// A listening TCP socket, or a UDP socket that is bound and not connected.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Listener {
+    pub protocol: Protocol,
+    pub address: SocketAddr,
+    /// An IPv6 socket that takes no IPv4.
+    pub v6_only: bool,
+    /// TCP: connections that wait for `accept`. UDP: bytes that wait to be read.
+    pub queued: u32,
+    /// TCP: the backlog. UDP: the receive buffer's size.
+    pub limit: u32,
+    /// Packets that the socket has dropped since it was made.
+    pub drops: u32,
+    pub process: Option<Process>,
+}
+
+/// An IPVS virtual server.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VirtualServer {
+    pub protocol: Protocol,
+    pub address: SocketAddr,
+    /// Those that take new connections, which have a weight above 0.
+    pub backends: Vec<SocketAddr>,
+}
+
+/// Another tool's program on an interface.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TcProgram {
+    pub interface: String,
+    pub ingress: bool,
+    pub id: u32,
+    pub name: String,
+}
+
+/// A program on the node that implements Services or policy, such as kube-proxy.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Daemon {
+    pub command: String,
+    pub pid: u32,
+    /// Stopped by a signal or a debugger, or frozen.
+    pub stopped: bool,
+}
+
+/// The kernel's answer to a route lookup.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Route {
+    /// The address is this namespace's own.
+    Local,
+    Broadcast,
+    Out {
+        interface: String,
+        gateway: Option<IpAddr>,
+        /// The source address that a local sender, or masquerade, would get.
+        source: Option<IpAddr>,
+        /// The entry that matched; `/0` for the default route.
+        prefix: Option<IpNet>,
+    },
+    /// No route, or one of type unreachable or prohibit.
+    Unreachable,
+    Blackhole,
+}

@@ -1,0 +1,16 @@
+//! What agents ask and answer, as plain serialisable data.
+//!
+//! These types cross the network between agents of different versions and are stored in snapshots.
+//! A new field needs `#[serde(default)]`, and no field or variant is ever renamed.
+
+pub mod cluster;
+pub mod dns;
+pub mod host;
+pub mod names;
+pub mod net;
+pub mod packet;
+pub mod policy;
+pub mod probe;
+pub mod rules;
+
+pub use jiff::Timestamp;

@@ -1,0 +1,116 @@
+//! Protocols, flows and the errors that the network sends back.
+
+use std::fmt;
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Protocol {
+    #[default]
+    Tcp,
+    Udp,
+    /// Services and policies may name it. It is neither watched nor probed.
+    Sctp,
+}
+
+impl Protocol {
+    /// Its number in an IP header.
+    pub fn number(self) -> u8 {
+        match self {
+            Self::Tcp => 6,
+            Self::Udp => 17,
+            Self::Sctp => 132,
+        }
+    }
+
+    pub fn from_number(number: u8) -> Option<Self> {
+        [Self::Tcp, Self::Udp, Self::Sctp].into_iter().find(|protocol| protocol.number() == number)
+    }
+}
+
+impl fmt::Display for Protocol {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Tcp => "TCP",
+            Self::Udp => "UDP",
+            Self::Sctp => "SCTP",
+        })
+    }
+}
+
+/// A connection's addresses at one point of its path. Replies have the same flow as requests.
+/// IPv4 addresses are never held in their IPv6-mapped form, and IPv6 ones carry no scope.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Flow {
+    pub protocol: Protocol,
+    pub client: SocketAddr,
+    pub server: SocketAddr,
+}
+
+impl Flow {
+    pub fn reversed(self) -> Self {
+        Self { protocol: self.protocol, client: self.server, server: self.client }
+    }
+}
+
+impl fmt::Display for Flow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} → {}", self.client, self.server)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Direction {
+    Request,
+    Reply,
+}
+
+/// A network namespace, by its inode number. It means something only on its own node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct NetnsId(pub u64);
+
+/// An ICMP or ICMPv6 error, in terms that both families share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum IcmpError {
+    NetUnreachable,
+    HostUnreachable,
+    ProtocolUnreachable,
+    PortUnreachable,
+    Prohibited,
+    TooBig { mtu: u32 },
+    TimeExceeded,
+}
+
+impl IcmpError {
+    /// `mtu` is the header's next-hop MTU field. Messages that are no error give `None`.
+    pub fn decode(ipv6: bool, kind: u8, code: u8, mtu: u32) -> Option<Self> {
+        Some(match (ipv6, kind, code) {
+            (false, 3, 0 | 6 | 11) | (true, 1, 0) => Self::NetUnreachable,
+            (false, 3, 2) => Self::ProtocolUnreachable,
+            (false, 3, 3) | (true, 1, 4) => Self::PortUnreachable,
+            (false, 3, 4) | (true, 2, _) => Self::TooBig { mtu },
+            (false, 3, 9 | 10 | 13) | (true, 1, 1 | 5 | 6) => Self::Prohibited,
+            (false, 3, _) | (true, 1, _) => Self::HostUnreachable,
+            (false, 11, _) | (true, 3, _) => Self::TimeExceeded,
+            _ => return None,
+        })
+    }
+}
+
+impl fmt::Display for IcmpError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NetUnreachable => f.write_str("network unreachable"),
+            Self::HostUnreachable => f.write_str("host unreachable"),
+            Self::ProtocolUnreachable => f.write_str("protocol unreachable"),
+            Self::PortUnreachable => f.write_str("port unreachable"),
+            Self::Prohibited => f.write_str("administratively prohibited"),
+            Self::TooBig { mtu } => write!(f, "packet too big for MTU {mtu}"),
+            Self::TimeExceeded => f.write_str("time exceeded"),
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! What the kernel programs saw.
+
+use std::net::{IpAddr, SocketAddr};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::net::{Direction, Flow, IcmpError, NetnsId, Protocol};
+
+/// One packet at one place.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Sighting {
+    pub at: Timestamp,
+    /// The node's namespace for packets on its interfaces; a pod's for drops inside that pod.
+    pub netns: NetnsId,
+    pub event: Event,
+    pub direction: Direction,
+    pub segment: Segment,
+    /// The addresses that the packet had here. For an ICMP error, those of the packet that it quotes.
+    pub flow: Flow,
+    /// The packet's own conntrack entry in `netns`, once it has one.
+    pub conntrack: Option<Conntrack>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Event {
+    /// It came into the node by this interface: from a pod if that is the pod's veth.
+    Entered {
+        interface: String,
+    },
+    /// It left the node by this interface: into a pod if that is the pod's veth.
+    Left {
+        interface: String,
+    },
+    Dropped(Drop),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Segment {
+    Syn,
+    SynAck,
+    Reset,
+    /// Any other TCP segment, with its header's flag byte.
+    Tcp {
+        flags: u8,
+    },
+    Datagram,
+    /// Always in the reply direction when it is about a request.
+    Icmp {
+        from: IpAddr,
+        error: IcmpError,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Drop {
+    /// The kernel's name for it, without the `SKB_DROP_REASON_` prefix. Old kernels give none.
+    pub reason: Option<String>,
+    /// The kernel function that freed the packet.
+    pub function: Option<String>,
+    /// The device that it last came in by (`skb_iif`); none if a socket of this namespace sent it.
+    pub in_interface: Option<String>,
+    /// The device that it was on (`skb->dev`).
+    pub device: Option<String>,
+    pub mark: u32,
+    /// The owner of the socket that sent it, while it still has one.
+    pub uid: Option<u32>,
+    /// The IP packet's length.
+    pub length: u32,
+    pub ttl: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Conntrack {
+    pub original: Flow,
+    /// The flow after the NAT that has been chosen so far.
+    pub translated: Flow,
+    pub state: ConntrackState,
+    pub mark: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ConntrackState {
+    New,
+    Established,
+    Related,
+}
+
+/// All that one node saw of one flow, before and after NAT, oldest first.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Trace {
+    pub sightings: Vec<Sighting>,
+    /// The process that opened it, if that ran on this node and was seen.
+    pub sender: Option<Sender>,
+    /// Whether a watch covered the flow and lost nothing, so that a missing sighting means a missing packet.
+    pub complete: bool,
+}
+
+/// A process as the kernel saw it. It may be gone before anyone looks.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Sender {
+    pub command: String,
+    pub uid: u32,
+    /// Its mount namespace's inode, which tells the containers of the host network apart.
+    pub mount_ns: u64,
+}
+
+/// Flows that are about to be explained.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Watch {
+    pub protocol: Protocol,
+    /// `None` stands for any client.
+    pub client: Option<IpAddr>,
+    pub server: SocketAddr,
+}
+
+/// Where a flow began, as far as one node can tell. It follows from the interface, never from the address.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Origin {
+    /// In this namespace: a pod's, or the node's own.
+    Local(NetnsId),
+    /// Beyond this uplink or tunnel.
+    Remote { interface: String },
+}
+
+/// One try at a connection, as one node saw it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Attempt {
+    pub at: Timestamp,
+    pub origin: Origin,
+    /// The flow as it was first seen on this node, before NAT.
+    pub flow: Flow,
+    pub ending: Ending,
+    pub sender: Option<Sender>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Ending {
+    /// The handshake was answered.
+    Accepted,
+    /// No answer yet, and no retry either.
+    Pending,
+    /// The SYN was sent again, or the client gave up, with no answer.
+    Unanswered,
+    /// A reset answered the SYN.
+    Refused,
+    Icmp(IcmpError),
+    /// This node dropped one of its packets, and sent no error that was seen.
+    Dropped,
+    /// An open connection was reset by the server's side.
+    Reset,
+}
+
+/// A failed attempt, with the like ones that the kernel folded into it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub attempt: Attempt,
+    /// How many failures it stands for. 0 when it only adds news on an attempt that is already counted.
+    pub count: u64,
+    /// The drop behind it, if there was one on this node.
+    pub drop: Option<Sighting>,
+}
+
+/// Whether one source of evidence runs on a node.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Source {
+    pub name: String,
+    /// What cannot be seen and why, as one sentence; `None` while it works.
+    pub problem: Option<String>,
+}

@@ -1,0 +1,74 @@
+//! NetworkPolicies.
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::{Labels, Name, PortRef};
+use crate::net::Protocol;
+
+/// What policy needs to know of one namespace.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NamespacePolicies {
+    pub labels: Labels,
+    pub policies: Vec<NetworkPolicy>,
+    /// Kinds of policy that the cluster serves and tracer does not read, such as `CiliumNetworkPolicy`.
+    pub unread_kinds: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct NetworkPolicy {
+    pub name: Name,
+    pub pods: Selector,
+    /// `None` if it does not isolate in that direction.
+    pub ingress: Option<Vec<PolicyRule>>,
+    pub egress: Option<Vec<PolicyRule>>,
+}
+
+/// An empty list of peers or of ports allows all.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PolicyRule {
+    pub peers: Vec<Peer>,
+    pub ports: Vec<PolicyPort>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Peer {
+    /// With no `namespaces`, the policy's own.
+    Pods {
+        namespaces: Option<Selector>,
+        pods: Selector,
+    },
+    Block {
+        range: IpNet,
+        except: Vec<IpNet>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PolicyPort {
+    pub protocol: Protocol,
+    /// `None` allows every port.
+    pub port: Option<PortRef>,
+    pub end_port: Option<u16>,
+}
+
+/// All requirements must hold. `matchLabels` become `In` with one value.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Selector(pub Vec<Requirement>);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Requirement {
+    pub key: String,
+    pub operator: Operator,
+    pub values: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Operator {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
+}

@@ -1,0 +1,165 @@
+//! What a namespace's netfilter rules do to one packet.
+
+use std::net::SocketAddr;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::net::{Direction, Flow, IcmpError};
+use crate::packet::{Conntrack, Drop, Segment};
+
+/// A packet as it came into a namespace, or as one of its sockets sent it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Packet {
+    /// Its addresses before this namespace touched it. A reply travels from `server` to `client`.
+    pub flow: Flow,
+    pub direction: Direction,
+    pub segment: Segment,
+    /// The device that it came in by, which may be a bridge's port; `None` if a local socket sent it.
+    pub entered_by: Option<String>,
+    /// The owner of that socket, where known.
+    pub uid: Option<u32>,
+    pub gid: Option<u32>,
+    /// What conntrack recorded, which settles random choices. With none, a request counts as new.
+    pub conntrack: Option<Conntrack>,
+    /// The drop, if one was observed. Fates in which the packet lives are then ruled out.
+    pub dropped: Option<Drop>,
+}
+
+/// Every way in which the rules may treat the packet.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Evaluation {
+    /// More than one if the rules choose at random, or hold something that could not be evaluated.
+    pub fates: Vec<Fate>,
+    /// Whether there are more fates than are listed.
+    pub truncated: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fate {
+    pub end: End,
+    /// The packet's addresses at its end.
+    pub flow: Flow,
+    pub translations: Vec<Translation>,
+    /// The expressions that could not be evaluated and that this fate rests on, such as `limit rate 5/second`.
+    /// Empty when it is certain, or rests only on a load balancer's random choice.
+    pub assumed: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum End {
+    /// Handed to this namespace's sockets.
+    Delivered,
+    /// Sent on by this interface; for a bridge, the port if it is known.
+    Sent {
+        interface: String,
+    },
+    NoRoute,
+    Stopped {
+        rule: Box<Rule>,
+        action: Action,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Action {
+    Drop,
+    RejectWithReset,
+    Reject(IcmpError),
+    /// Handed to a process, which may drop it.
+    Queue {
+        number: u16,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Translation {
+    pub kind: TranslationKind,
+    pub to: SocketAddr,
+    pub rule: Rule,
+    /// For a hostPort rule, the later ones that would also have taken the packet.
+    pub shadowed: Vec<Translation>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum TranslationKind {
+    Destination,
+    Redirect,
+    /// Masquerade too.
+    Source,
+}
+
+/// A rule, or a chain's policy.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rule {
+    pub backend: Backend,
+    /// As nft writes it: `ip`, `ip6`, `inet`, `bridge` or `netdev`.
+    pub family: String,
+    pub table: String,
+    pub chain: String,
+    /// From 1; `None` for the chain's policy.
+    pub position: Option<u32>,
+    /// What `nft delete rule` needs.
+    pub handle: Option<u64>,
+    /// As `iptables-save` or `nft list ruleset` prints it, without counters' values.
+    pub text: String,
+    pub comment: Option<String>,
+    /// The element of a verdict map that decided, as nft prints it, comment included.
+    pub element: Option<String>,
+    pub owner: Owner,
+    /// When it appeared; `None` if it was there when the agent first looked.
+    pub appeared: Option<Timestamp>,
+    /// The jumps that led here, from the base chain on. Their own `via` is empty.
+    pub via: Vec<Rule>,
+    /// If it acts on a mark that an earlier rule set, that rule.
+    pub marked_by: Option<Box<Rule>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Backend {
+    Nftables,
+    IptablesNft,
+    IptablesLegacy,
+}
+
+/// Who wrote a rule, judged by the names of its table, its chain and their neighbours.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Owner {
+    KubeProxy,
+    Kubelet,
+    Calico,
+    Cilium,
+    KubeRouter,
+    KubeNetworkPolicies,
+    Flannel,
+    Portmap,
+    /// The bridge, ptp and firewall plugins, and ip-masq-agent.
+    Cni,
+    Docker,
+    Firewalld,
+    Ufw,
+    Istio,
+    Linkerd,
+    #[serde(other)]
+    Unknown,
+}
+
+/// How many rules one owner has in one back end.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Holding {
+    pub backend: Backend,
+    pub owner: Owner,
+    pub rules: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Inventory {
+    pub holdings: Vec<Holding>,
+    /// Back ends or sets that exist and could not be read, each as a sentence with the reason.
+    pub unreadable: Vec<String>,
+}

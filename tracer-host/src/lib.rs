@@ -1,0 +1,1 @@
+//! Reads a node's namespaces, sockets and routes, and probes from them.

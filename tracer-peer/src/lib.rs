@@ -1,0 +1,1 @@
+//! Connections between agents, over mutual TLS.
