@@ -97,3 +97,37 @@ pub enum Route {
     Unreachable,
     Blackhole,
 }
+
+/// The namespaces of this node and their interfaces.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Topology {
+    /// The node's own comes first.
+    pub sandboxes: Vec<Sandbox>,
+    pub links: Vec<Link>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Link {
+    pub netns: NetnsId,
+    pub index: u32,
+    pub name: String,
+    pub role: Role,
+    /// Such as `veth`, `bridge` or `vxlan`; a network card has none.
+    pub kind: Option<String>,
+    /// The bridge or bond that it is a port of.
+    pub master: Option<String>,
+    pub up: bool,
+    pub mtu: u32,
+    pub addresses: Vec<IpNet>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    /// The node's end of the veth of this namespace, once that has an address.
+    Pod(NetnsId),
+    /// A way out of the node: a network card, a bond, a tunnel, or a veth to something that is no pod.
+    Uplink,
+    /// Loopback, bridges, dummies, and every interface inside a pod.
+    Other,
+}
