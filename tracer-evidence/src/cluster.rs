@@ -223,3 +223,20 @@ pub struct Holder {
     /// Headless Services that have it as an endpoint.
     pub headless: Vec<Service>,
 }
+
+impl<T> Lookup<T> {
+    pub fn found(&self) -> Option<&T> {
+        match self {
+            Self::Found(value) => Some(value),
+            Self::Missing { .. } => None,
+        }
+    }
+}
+
+impl Holder {
+    /// The node to which packets for this address should go.
+    pub fn node_name(&self) -> Option<&str> {
+        let of_pod = self.pod.as_ref().and_then(|pod| pod.node.as_deref());
+        of_pod.or_else(|| self.node.as_ref().or(self.range_of.as_ref()).map(|node| node.name.as_str()))
+    }
+}

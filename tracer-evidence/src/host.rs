@@ -104,6 +104,9 @@ pub struct Topology {
     /// The node's own comes first.
     pub sandboxes: Vec<Sandbox>,
     pub links: Vec<Link>,
+    /// The node's veths whose far namespace has not been found, or has no address yet.
+    #[serde(default)]
+    pub unresolved: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -9,8 +9,12 @@ pub mod host;
 pub mod names;
 pub mod net;
 pub mod packet;
+pub mod place;
 pub mod policy;
 pub mod probe;
+pub mod question;
+pub mod request;
 pub mod rules;
+pub mod snapshot;
 
 pub use jiff::Timestamp;

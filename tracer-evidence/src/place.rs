@@ -1,0 +1,55 @@
+//! Where on a node a client or a server runs, and what that node is like.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::{Name, Pod};
+use crate::host::{Daemon, Link, Process, Sandbox};
+use crate::net::NetnsId;
+use crate::packet::{Sender, Source};
+use crate::probe::Actor;
+use crate::rules::Inventory;
+
+/// The ways to point at something that runs on a node.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Who {
+    Node,
+    Pod {
+        name: Name,
+        container: Option<String>,
+    },
+    Address(IpAddr),
+    /// In the node's own namespace, the sender tells hostNetwork pods apart.
+    Netns {
+        netns: NetnsId,
+        sender: Option<Sender>,
+    },
+    NamedNetns(String),
+    Pid(u32),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Place {
+    pub sandbox: Sandbox,
+    /// The interface inside the sandbox that packets from the node come in by.
+    pub interface: Option<String>,
+    pub pod: Option<Pod>,
+    /// The process that stands for it.
+    pub process: Option<Process>,
+    pub actor: Actor,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NodeState {
+    pub netns: NetnsId,
+    pub sources: Vec<Source>,
+    pub inventory: Inventory,
+    pub daemons: Vec<Daemon>,
+    pub ipvs: bool,
+    /// Whether its agent may send probes.
+    pub probes: bool,
+    /// Its own interfaces, without pods' veths.
+    pub links: Vec<Link>,
+}

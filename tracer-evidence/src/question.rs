@@ -1,0 +1,122 @@
+//! What a user, or the agent itself, wants to know.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::{Name, PortRef};
+use crate::net::Protocol;
+use crate::packet::Attempt;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Question {
+    /// The node whose agent gathered the evidence.
+    pub node: String,
+    pub at: Timestamp,
+    /// Whether that agent runs without Kubernetes.
+    pub standalone: bool,
+    pub subject: Subject,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Subject {
+    /// `tracer explain`.
+    Pair(Pair),
+    /// A failure that the node saw, for `tracer tail`.
+    Failure(Attempt),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pair {
+    pub src: Src,
+    pub dst: Dst,
+    pub container: Option<String>,
+    pub method: Method,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Method {
+    Probe,
+    /// Recent traffic, or else a prediction.
+    NoProbe,
+    /// The failures on record since then.
+    Since(Timestamp),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Src {
+    Pod(Name),
+    /// `kind` is as the API writes it.
+    Workload {
+        kind: String,
+        name: Name,
+    },
+    Node(String),
+    Address(IpAddr),
+    Outside,
+    Netns(String),
+    Pid(u32),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Dst {
+    /// A name or an address, as the application would write it.
+    Host {
+        host: String,
+        port: u16,
+        protocol: Protocol,
+    },
+    Service {
+        name: Name,
+        port: Option<PortRef>,
+        protocol: Option<Protocol>,
+    },
+    Pod {
+        name: Name,
+        port: PortRef,
+        protocol: Option<Protocol>,
+    },
+}
+
+impl fmt::Display for Src {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Pod(name) => name.fmt(f),
+            Self::Workload { kind, name } => {
+                write!(f, "{}/{}/{}", name.namespace, kind.to_lowercase(), name.name)
+            }
+            Self::Node(name) => write!(f, "node/{name}"),
+            Self::Address(address) => address.fmt(f),
+            Self::Outside => f.write_str("outside"),
+            Self::Netns(name) => write!(f, "netns/{name}"),
+            Self::Pid(pid) => write!(f, "pid/{pid}"),
+        }
+    }
+}
+
+impl fmt::Display for Dst {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let protocol = match self {
+            Self::Host { host, port, protocol } => {
+                if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }?;
+                Some(*protocol)
+            }
+            Self::Service { name, port, protocol } => {
+                write!(f, "{}/svc/{}", name.namespace, name.name)?;
+                port.iter().try_for_each(|port| write!(f, ":{port}"))?;
+                *protocol
+            }
+            Self::Pod { name, port, protocol } => {
+                write!(f, "{}/pod/{}:{port}", name.namespace, name.name)?;
+                *protocol
+            }
+        };
+        if protocol == Some(Protocol::Udp) { f.write_str("/udp") } else { Ok(()) }
+    }
+}

@@ -1,0 +1,105 @@
+//! All that an agent can be asked, each with the type of its answer.
+
+use std::net::{IpAddr, SocketAddr};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::{Holder, Lookup, Name, Node, Pod, PodList, Service};
+use crate::dns::Resolution;
+use crate::host::{Listener, Route, TcProgram, VirtualServer};
+use crate::net::{Flow, NetnsId, Protocol};
+use crate::packet::{Attempt, Conntrack, Trace, Watch};
+use crate::place::{NodeState, Place, Who};
+use crate::policy::NamespacePolicies;
+use crate::probe::{Actor, Probe};
+use crate::rules::{Evaluation, Packet};
+use crate::snapshot::Snapshot;
+
+/// A request, tied to the type of its answer.
+pub trait Ask: Into<Request> {
+    type Answer;
+
+    fn unwrap(answer: &Answer) -> Option<&Self::Answer>;
+}
+
+macro_rules! requests {
+    ($($(#[$doc:meta])* $name:ident { $($field:ident: $kind:ty),* } -> $answer:ty;)*) => {
+        #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        #[serde(rename_all = "kebab-case")]
+        pub enum Request {
+            $($name($name),)*
+        }
+
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        #[serde(rename_all = "kebab-case")]
+        pub enum Answer {
+            $($name(Box<$answer>),)*
+        }
+
+        $(
+            $(#[$doc])*
+            #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+            pub struct $name {
+                $(pub $field: $kind,)*
+            }
+
+            impl $name {
+                pub fn answer(&self, value: $answer) -> Answer {
+                    Answer::$name(Box::new(value))
+                }
+            }
+
+            impl From<$name> for Request {
+                fn from(request: $name) -> Self {
+                    Self::$name(request)
+                }
+            }
+
+            impl Ask for $name {
+                type Answer = $answer;
+
+                fn unwrap(answer: &Answer) -> Option<&$answer> {
+                    if let Answer::$name(value) = answer { Some(value) } else { None }
+                }
+            }
+        )*
+    };
+}
+
+// A request is asked once. Where the answer changes with time, `batch` or `round` makes it a new request.
+requests! {
+    GetPod { name: Name } -> Lookup<Pod>;
+    GetWorkload { kind: String, name: Name } -> Lookup<Vec<Pod>>;
+    GetService { name: Name } -> Lookup<Service>;
+    GetNode { name: String } -> Lookup<Node>;
+    /// The first `limit` nodes by name.
+    ListNodes { limit: usize } -> Vec<Node>;
+    ListPods { namespace: String } -> PodList;
+    GetPolicies { namespace: String } -> NamespacePolicies;
+    WhoHolds { address: IpAddr, port: u16 } -> Holder;
+
+    Describe {} -> NodeState;
+    Locate { who: Who } -> Lookup<Place>;
+    ListListeners { netns: NetnsId } -> Vec<Listener>;
+    GetRoute { to: IpAddr } -> Route;
+    /// A setting under `/proc/sys`, such as `net/ipv4/ip_forward`.
+    GetSysctl { name: String } -> Option<String>;
+    GetConntrack { flow: Flow } -> Option<Conntrack>;
+    GetVirtualServer { protocol: Protocol, address: SocketAddr } -> Option<VirtualServer>;
+    ListTcPrograms { interface: String } -> Vec<TcProgram>;
+    Evaluate { netns: NetnsId, packet: Packet } -> Evaluation;
+
+    /// Watch these flows until the asker hangs up.
+    Arm { watches: Vec<Watch> } -> bool;
+    GetTrace { flow: Flow, round: u8 } -> Trace;
+    /// Real traffic, without probes, newest first.
+    ListAttempts { protocol: Protocol, server: SocketAddr, since: Timestamp } -> Vec<Attempt>;
+    /// The evidence of the failures on record, oldest first. `client` is a name as reports print it.
+    ListFailures { client: Option<String>, protocol: Protocol, server: SocketAddr, since: Timestamp } -> Vec<Snapshot>;
+
+    Resolve { actor: Actor, name: String } -> Resolution;
+    Dial { actor: Actor, protocol: Protocol, server: SocketAddr, count: usize, batch: u8 } -> Vec<Probe>;
+    /// Wait for a probe that was pending.
+    Settle { flow: Flow, round: u8, millis: u32 } -> Probe;
+}

@@ -1,0 +1,90 @@
+//! A question with its evidence, which is all that a report is made from.
+
+use std::io::Read;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::question::Question;
+use crate::request::{Answer, Request};
+
+/// The format that this release writes. It reads this one and all earlier ones.
+pub const VERSION: u32 = 1;
+pub const MAX_BYTES: usize = 32 << 20;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Snapshot {
+    /// The format's version, under a key that tells a snapshot from other JSON.
+    pub tracer_snapshot: u32,
+    pub question: Question,
+    pub evidence: Vec<Entry>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub node: String,
+    pub at: Timestamp,
+    pub request: Request,
+    /// The answer, or a sentence on why there is none.
+    pub answer: Result<Answer, String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error("it is larger than a snapshot's limit of {} MiB", MAX_BYTES >> 20)]
+    TooLarge,
+    #[error("it is empty")]
+    Empty,
+    #[error("it is not a snapshot; `tracer explain --save FILE` makes one")]
+    NotASnapshot,
+    #[error("it has format {0} and this tracer reads up to {VERSION}; use a newer tracer")]
+    Newer(u32),
+    #[error("it is damaged: {0}")]
+    Damaged(String),
+}
+
+impl Snapshot {
+    pub fn new(question: Question) -> Self {
+        Self { tracer_snapshot: VERSION, question, evidence: Vec::new() }
+    }
+
+    pub fn read(reader: impl Read) -> Result<Self, ReadError> {
+        #[derive(Deserialize)]
+        struct Header {
+            tracer_snapshot: Option<u32>,
+        }
+
+        let mut bytes = Vec::new();
+        reader.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+        if bytes.len() > MAX_BYTES {
+            return Err(ReadError::TooLarge);
+        }
+        let text = decode(bytes)?;
+        let text = text.trim_start_matches('\u{feff}').trim();
+        if text.is_empty() {
+            return Err(ReadError::Empty);
+        }
+        if !text.starts_with('{') {
+            return Err(ReadError::NotASnapshot);
+        }
+        let damaged = |error: serde_json::Error| ReadError::Damaged(error.to_string());
+        match serde_json::from_str::<Header>(text).map_err(damaged)?.tracer_snapshot {
+            None | Some(0) => Err(ReadError::NotASnapshot),
+            Some(version) if version > VERSION => Err(ReadError::Newer(version)),
+            Some(_) => serde_json::from_str(text).map_err(damaged),
+        }
+    }
+}
+
+/// Windows PowerShell's `>` writes UTF-16.
+fn decode(bytes: Vec<u8>) -> Result<String, ReadError> {
+    let unit: fn([u8; 2]) -> u16 = match bytes.as_slice() {
+        [0xff, 0xfe, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] => u16::from_be_bytes,
+        _ => return String::from_utf8(bytes).map_err(|error| ReadError::Damaged(error.to_string())),
+    };
+    let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
+    String::from_utf16(&units).map_err(|error| ReadError::Damaged(error.to_string()))
+}
