@@ -16,6 +16,8 @@ use super::{Message, Request, field};
 const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
 /// How often a dump starts again because its table changed meanwhile.
 const DUMP_ATTEMPTS: usize = 5;
+/// Notifications that one call takes, so that a flood cannot hold the caller.
+const MAX_DRAINED: usize = 65_536;
 /// The kernel fills at most 32 KiB at a time, unless one message alone is larger.
 const BUFFER_LEN: usize = 128 * 1024;
 
@@ -73,15 +75,16 @@ impl Socket {
         Err(io::Error::new(io::ErrorKind::Interrupted, "the table kept changing while it was read"))
     }
 
-    /// Passes on the notifications that wait, without blocking. `ENOBUFS` means that some were lost.
+    /// Passes on the notifications that wait, without blocking. `ENOBUFS` means that some were missed.
     pub fn drain(&mut self, mut visit: impl FnMut(Message<'_>)) -> io::Result<()> {
-        loop {
+        for _ in 0..MAX_DRAINED {
             match self.receive(RecvFlags::DONTWAIT) {
                 Ok(datagram) => Message::split(datagram).for_each(&mut visit),
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(()),
                 Err(error) => return Err(error),
             }
         }
+        Err(io::Error::from_raw_os_error(libc::ENOBUFS))
     }
 
     /// Returns whether the answer is consistent.

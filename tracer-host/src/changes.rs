@@ -1,0 +1,97 @@
+//! Tells the agent when to scan the topology again.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+
+use crate::error::Context;
+use crate::netlink::{Message, Socket};
+use crate::{Host, Result, sys};
+
+/// A new pod is a burst of changes. This much of it is gathered into one scan.
+const GATHER: Duration = Duration::from_millis(20);
+/// However fast things change, scans are this far apart.
+const MIN_INTERVAL: Duration = Duration::from_millis(100);
+/// While a veth is unresolved, the wait for the next scan doubles up to this.
+const MAX_RETRY: Duration = Duration::from_secs(5);
+
+const GROUPS: i32 = libc::RTMGRP_LINK
+    | libc::RTMGRP_IPV4_IFADDR
+    | libc::RTMGRP_IPV6_IFADDR
+    | libc::RTMGRP_IPV4_ROUTE
+    | libc::RTMGRP_IPV6_ROUTE;
+
+/// Make this first, then call [`Host::topology`] and [`Changes::next`] in turn, and no pod is missed.
+pub struct Changes {
+    socket: AsyncFd<Socket>,
+    unresolved: Arc<AtomicBool>,
+    hears_pods: bool,
+    changed: bool,
+    last: Instant,
+    retry: Duration,
+}
+
+impl Host {
+    /// Needs a tokio runtime.
+    pub fn changes(&self) -> Result<Changes> {
+        let action = "listen for changes of interfaces";
+        let subscribe = || Socket::subscribe(libc::NETLINK_ROUTE, GROUPS.cast_unsigned());
+        let socket = self.enter(self.node(), subscribe)?.context(action)?;
+        Ok(Changes {
+            // This takes CAP_NET_BROADCAST. Without it, polling finds what happens inside pods.
+            hears_pods: sys::enable(&socket, libc::SOL_NETLINK, libc::NETLINK_LISTEN_ALL_NSID).is_ok(),
+            socket: AsyncFd::with_interest(socket, Interest::READABLE).context(action)?,
+            unresolved: Arc::clone(&self.unresolved),
+            changed: false,
+            last: Instant::now(),
+            retry: MIN_INTERVAL,
+        })
+    }
+}
+
+impl Changes {
+    /// Resolves when a link, an address or a default route has changed. Cancelling it loses nothing.
+    ///
+    /// Nothing announces a namespace's first process, so it also resolves from time to time while the last
+    /// scan left a veth unresolved.
+    pub async fn next(&mut self) {
+        if self.hears_pods && !self.unresolved.load(Ordering::Relaxed) {
+            self.wait().await;
+        } else if timeout_at(self.last + self.retry, self.wait()).await.is_err() {
+            self.retry = MAX_RETRY.min(self.retry * 2);
+        }
+        if self.changed {
+            sleep_until((Instant::now() + GATHER).max(self.last + MIN_INTERVAL)).await;
+            drain(self.socket.get_mut());
+            self.changed = false;
+            self.retry = MIN_INTERVAL;
+        }
+        self.last = Instant::now();
+    }
+
+    async fn wait(&mut self) {
+        while !self.changed {
+            // This fails only while the runtime shuts down.
+            let Ok(mut ready) = self.socket.readable_mut().await else { return sleep(MAX_RETRY).await };
+            self.changed = drain(ready.get_inner_mut());
+            if !self.changed {
+                ready.clear_ready();
+            }
+        }
+    }
+}
+
+/// Whether any waiting notification matters. Those that were lost may have.
+fn drain(socket: &mut Socket) -> bool {
+    let mut changed = false;
+    socket.drain(|message| changed |= matters(message)).is_err() || changed
+}
+
+fn matters(message: Message<'_>) -> bool {
+    let prefix_len = message.payload.get(1);
+    !matches!(message.kind, libc::RTM_NEWROUTE | libc::RTM_DELROUTE) || prefix_len == Some(&0)
+}

@@ -1,0 +1,33 @@
+//! Small pieces of the system interface that several modules share.
+
+use std::io;
+use std::net::IpAddr;
+use std::os::fd::{AsFd, AsRawFd};
+
+pub const AF_INET: u8 = libc::AF_INET as u8;
+pub const AF_INET6: u8 = libc::AF_INET6 as u8;
+
+pub fn family(address: IpAddr) -> u8 {
+    if address.is_ipv4() { AF_INET } else { AF_INET6 }
+}
+
+/// Reads an address from the start of a field that has room for either family.
+pub fn address(family: u8, bytes: &[u8]) -> Option<IpAddr> {
+    match family {
+        AF_INET => bytes.first_chunk::<4>().copied().map(IpAddr::from),
+        AF_INET6 => bytes.first_chunk::<16>().copied().map(IpAddr::from),
+        _ => None,
+    }
+}
+
+/// Turns on a socket option that rustix does not cover.
+pub fn enable(socket: impl AsFd, level: i32, option: i32) -> io::Result<()> {
+    let on: libc::c_int = 1;
+    let length = size_of_val(&on) as libc::socklen_t;
+    let socket = socket.as_fd().as_raw_fd();
+    // SAFETY: the pointer and the length describe `on`, which outlives the call.
+    match unsafe { libc::setsockopt(socket, level, option, (&raw const on).cast(), length) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
