@@ -1,1 +1,9 @@
-//! Scenarios that break connections in a real kernel.
+//! A two-node Kubernetes made of namespaces, and the helpers that break connections in it.
+
+pub mod addresses;
+pub mod app;
+pub mod cluster;
+pub mod host;
+pub mod scenario;
+pub mod settings;
+pub mod wait;

@@ -1,0 +1,11 @@
+//! Each scenario breaks a connection, checks what a real client sees and what tracer says, and mends it.
+
+/// What every scenario uses.
+mod prelude {
+    pub use anyhow::{Context, Result, ensure};
+    pub use serde_json::json;
+    pub use tracer_tests::addresses::*;
+    pub use tracer_tests::cluster::pod::{Health, Pod};
+    pub use tracer_tests::scenario::*;
+    pub use tracer_tests::settings::*;
+}

@@ -1,0 +1,78 @@
+//! The agents, run with the ServiceAccount and the capabilities that deploy/tracer.yaml gives them.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use super::api::{self, elements, text};
+use super::node::Node;
+use super::{Cluster, control_plane};
+use crate::host::{Daemon, Host};
+use crate::settings::{Hooks, spelling};
+use crate::wait;
+
+const MANIFEST: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/tracer.yaml");
+const NAMESPACE: &str = "tracer";
+const AGENT_KUBECONFIG: &str = "/run/lab/agent.conf";
+const TOKEN_SECONDS: u32 = 86_400;
+const LOG_LINES: usize = 40;
+
+impl Cluster {
+    pub(super) fn deploy_agents(&self, binary: &Path) -> Result<()> {
+        let manifest = std::fs::read_to_string(MANIFEST).context(MANIFEST)?;
+        self.apply("", &manifest)?;
+        let request = format!("serviceaccounts/{}/token", text(&self.agent_spec()?["serviceAccountName"]));
+        let lifetime = json!({"spec": {"expirationSeconds": TOKEN_SECONDS}});
+        let reply = self.api.create(&api::path(NAMESPACE, &request), &lifetime)?;
+        for node in &self.nodes {
+            node.host.install(binary, "tracer")?;
+            node.host.write(AGENT_KUBECONFIG, &control_plane::kubeconfig(text(&reply["status"]["token"])))?;
+        }
+        self.restart_agents(self.settings.hooks)
+    }
+
+    pub fn restart_agents(&self, hooks: Hooks) -> Result<()> {
+        let spec = self.agent_spec()?;
+        let added = elements(&spec["containers"][0]["securityContext"]["capabilities"]["add"]);
+        let capabilities: String =
+            added.iter().map(|name| format!(",+{}", text(name).to_lowercase())).collect();
+        for node in &self.nodes {
+            if let Some(old) = node.agent.take() {
+                node.host.stop(&old)?;
+            }
+            let command = format!(
+                "env KUBECONFIG={AGENT_KUBECONFIG} setpriv --bounding-set=-all{capabilities} \
+                 tracer agent --node {} --hooks {}",
+                node.machine.name,
+                spelling(&hooks)
+            );
+            node.agent.replace(Some(node.host.spawn("agent", &command)?));
+        }
+        self.nodes.iter().try_for_each(|node| await_agent(&node.host, &node.running_agent()?))
+    }
+
+    pub fn agent_logs(&self) -> String {
+        let log = |node: &Node| {
+            let lines = node.running_agent().ok()?.last_lines(LOG_LINES);
+            Some(format!("--- the agent on {}\n{lines}\n", node.machine.name))
+        };
+        self.nodes.iter().filter_map(log).collect()
+    }
+
+    fn agent_spec(&self) -> Result<Value> {
+        Ok(self.api.get(&api::path(NAMESPACE, "daemonsets/tracer"))?["spec"]["template"]["spec"].take())
+    }
+}
+
+impl Node {
+    pub fn running_agent(&self) -> Result<Daemon> {
+        self.agent.borrow().clone().context("no agent runs, since TRACER_BIN is not set")
+    }
+}
+
+/// Waits for the agent as its readiness probe does.
+pub fn await_agent(host: &Host, agent: &Daemon) -> Result<()> {
+    wait::until("the agent", 60, || host.run("tracer status").map(drop))
+        .with_context(|| format!("the agent on {} printed:\n{}", host.name, agent.last_lines(LOG_LINES)))
+}

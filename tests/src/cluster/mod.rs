@@ -1,0 +1,107 @@
+//! A real control plane, kube-proxy and CoreDNS on four hosts. The lab plays the kubelet and the network plugin.
+
+pub mod agents;
+pub mod api;
+mod control_plane;
+pub mod kubelet;
+mod network;
+pub mod node;
+pub mod pod;
+mod settle;
+
+use std::cell::Cell;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+
+use self::api::Api;
+use self::node::Node;
+use self::pod::Pod;
+use crate::addresses::{CLUSTER_DNS, FABRIC, Machine, NODE1, NODE2, NODES, OUTSIDE};
+use crate::host::{Host, KUBECONFIG};
+use crate::settings::{ProxyMode, Settings, require_guest, tracer_binary, variable_text};
+use crate::wait;
+
+pub struct Cluster {
+    pub settings: Settings,
+    pub api: Api,
+    pub nodes: Vec<Node>,
+    fabric: Host,
+    outside: Host,
+    marker_round: Cell<u16>,
+}
+
+impl Cluster {
+    pub fn start(settings: Settings) -> Result<Self> {
+        ensure!(
+            variable_text("K8S_BIN").is_some_and(|folder| Path::new(&folder).join("kube-apiserver").exists()),
+            "set K8S_BIN to a folder with etcd, kube-apiserver and the rest, or run `cargo xtask test`"
+        );
+        if settings.proxy_mode == ProxyMode::Ipvs {
+            require_guest()?;
+        }
+        let fabric = Host::start(FABRIC.name)?;
+        network::make_switch(&fabric)?;
+        let api = control_plane::start(&fabric)?;
+        let outside = Host::start(OUTSIDE.name)?;
+        network::plug(&fabric, &outside, OUTSIDE)?;
+        let mut nodes = Vec::new();
+        for machine in NODES {
+            let host = Host::start(machine.name)?;
+            network::plug(&fabric, &host, machine)?;
+            control_plane::share_access(&fabric, &host)?;
+            nodes.push(Node::start(&api, host, machine, settings)?);
+        }
+        let cluster = Self { settings, api, nodes, fabric, outside, marker_round: Cell::new(0) };
+        cluster.create_marker()?;
+        cluster.start_dns()?;
+        if let Some(binary) = tracer_binary() {
+            cluster.deploy_agents(&binary)?;
+        }
+        Ok(cluster)
+    }
+
+    pub fn host(&self, machine: Machine) -> &Host {
+        match machine {
+            FABRIC => &self.fabric,
+            OUTSIDE => &self.outside,
+            node => &self.node(node).host,
+        }
+    }
+
+    pub fn node(&self, machine: Machine) -> &Node {
+        self.nodes.iter().find(|node| node.machine == machine).expect("only node1 and node2 are nodes")
+    }
+
+    /// Runs `kubectl apply`. An empty `namespace` leaves the choice to the YAML.
+    pub fn apply(&self, namespace: &str, yaml: &str) -> Result<()> {
+        self.fabric.write("/run/lab/apply.yaml", yaml)?;
+        self.fabric
+            .run(&format!("kubectl apply --validate=false --namespace={namespace} -f /run/lab/apply.yaml"))?;
+        Ok(())
+    }
+
+    fn start_dns(&self) -> Result<()> {
+        // Every name outside the cluster is unknown: there is nobody to ask.
+        let corefile = format!(
+            "cluster.local in-addr.arpa ip6.arpa {{\n kubernetes {{\n kubeconfig {KUBECONFIG} lab\n }}\n}}\n\
+             . {{\n template ANY ANY {{\n rcode NXDOMAIN\n }}\n}}\n"
+        );
+        self.host(NODE2).write("/run/lab/Corefile", &corefile)?;
+        let pod =
+            Pod::new("coredns-0", NODE2, "coredns -conf /run/lab/Corefile").label("k8s-app", "kube-dns");
+        self.create_pod("kube-system", pod)?;
+        let ports = json!([{"name": "dns", "port": 53, "protocol": "UDP"}, {"name": "dns-tcp", "port": 53}]);
+        let spec = json!({"clusterIP": CLUSTER_DNS, "selector": {"k8s-app": "kube-dns"}, "ports": ports});
+        let service =
+            json!({"metadata": {"name": "kube-dns", "labels": {"k8s-app": "kube-dns"}}, "spec": spec});
+        self.api.create(&api::path("kube-system", "services"), &service)?;
+        self.settle("kube-system")?;
+
+        let client = self.create_pod("kube-system", Pod::client("dns-check", NODE1))?;
+        let lookup = format!("{} getent ahostsv4 kube-dns", client.enter());
+        wait::until("cluster DNS", 60, || self.host(NODE1).run(&lookup))?;
+        self.delete_pod(&client)
+    }
+}

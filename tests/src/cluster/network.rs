@@ -1,0 +1,111 @@
+//! The LAN between hosts, and what a network plugin does on a node.
+
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::addresses::{DualStack, FABRIC, Machine, NODES, PODS_V4, PODS_V6};
+use crate::host::Host;
+use crate::settings::Cni;
+
+/// The fabric is a plain switch: it neither filters nor routes.
+pub fn make_switch(fabric: &Host) -> Result<()> {
+    let DualStack { v4, v6 } = FABRIC.address();
+    fabric.run(&format!(
+        "ip link add lan up type bridge mcast_snooping 0
+         ip addr add {v4}/24 dev lan
+         ip addr add {v6}/64 dev lan nodad
+         sysctl -qw net.ipv4.ip_forward=0 net.bridge.bridge-nf-call-iptables=0 net.bridge.bridge-nf-call-ip6tables=0"
+    ))?;
+    Ok(())
+}
+
+pub fn plug(fabric: &Host, host: &Host, machine: Machine) -> Result<()> {
+    let (name, address, gateway) = (machine.name, machine.address(), FABRIC.address());
+    // Only the machine's PID namespace can name both ends. Neither is ever in the machine's network namespace.
+    let status = Command::new("nsenter")
+        .args(["--net", &format!("--target={}", fabric.keeper_pid())])
+        .args(["ip", "link", "add", &format!("to-{name}"), "up", "master", "lan", "type", "veth"])
+        .args(["peer", "name", "eth0", "netns", &host.keeper_pid().to_string()])
+        .status()?;
+    ensure!(status.success(), "cannot plug {name} into the switch");
+    host.run(&format!(
+        "ip link set eth0 up
+         ip addr add {}/24 dev eth0
+         ip addr add {}/64 dev eth0 nodad
+         ip route add default via {}
+         ip route add default via {}",
+        address.v4, address.v6, gateway.v4, gateway.v6
+    ))?;
+    Ok(())
+}
+
+pub fn prepare_node(host: &Host, node: Machine, cni: Cni) -> Result<()> {
+    let own = node.pod_range();
+    host.run(&format!(
+        "sysctl -qw net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1
+         sysctl -qw net.bridge.bridge-nf-call-iptables=1 net.bridge.bridge-nf-call-ip6tables=1
+         iptables -t nat -A POSTROUTING -s {} ! -d {PODS_V4} -j MASQUERADE
+         ip6tables -t nat -A POSTROUTING -s {} ! -d {PODS_V6} -j MASQUERADE",
+        own.v4, own.v6
+    ))?;
+    for peer in NODES.into_iter().filter(|peer| *peer != node) {
+        let (range, via) = (peer.pod_range(), peer.address());
+        host.run(&format!(
+            "ip route add {} via {}; ip route add {} via {}",
+            range.v4, via.v4, range.v6, via.v6
+        ))?;
+    }
+    if cni == Cni::Bridge {
+        let DualStack { v4, v6 } = node.pod_address(1);
+        // A bridge with no address of its own takes a port's, and changes it as pods come and go.
+        host.run(&format!(
+            "ip link add cni0 up address 02:42:00:00:00:01 type bridge mcast_snooping 0
+             ip addr add {v4}/24 dev cni0
+             ip addr add {v6}/64 dev cni0 nodad"
+        ))?;
+    }
+    Ok(())
+}
+
+/// Makes the network namespace `netns`, and joins it to the node by `veth`.
+pub fn add_pod(host: &Host, node: Machine, cni: Cni, netns: &str, veth: &str, pod: &DualStack) -> Result<()> {
+    let (DualStack { v4, v6 }, DualStack { v4: gateway4, v6: gateway6 }) = (pod, node.pod_address(1));
+    let (node_side, pod_side) = match cni {
+        Cni::Bridge => (
+            format!(
+                "link set {veth} master cni0
+                 link set {veth} type bridge_slave hairpin on"
+            ),
+            format!(
+                "addr add {v4}/24 dev eth0
+                 addr add {v6}/64 dev eth0 nodad"
+            ),
+        ),
+        Cni::Ptp => (
+            format!(
+                "addr add {gateway4}/32 dev {veth}
+                 addr add {gateway6}/128 dev {veth} nodad
+                 route add {v4}/32 dev {veth}
+                 route add {v6}/128 dev {veth}"
+            ),
+            format!(
+                "addr add {v4}/32 dev eth0
+                 addr add {v6}/128 dev eth0 nodad
+                 route add {gateway4}/32 dev eth0
+                 route add {gateway6}/128 dev eth0"
+            ),
+        ),
+    };
+    host.run(&format!(
+        "ip netns add {netns}
+         echo 'link add {veth} up type veth peer name eth0 netns {netns}
+               {node_side}' | ip -batch -
+         echo 'link set lo up
+               link set eth0 up
+               {pod_side}
+               route add default via {gateway4}
+               route add default via {gateway6}' | ip -netns {netns} -batch -"
+    ))?;
+    Ok(())
+}

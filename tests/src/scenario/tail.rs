@@ -1,0 +1,46 @@
+//! A running `tracer tail -o json`.
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use crate::host::{Daemon, Host};
+use crate::wait;
+
+const FIELDS: [&str; 10] =
+    ["time", "node", "src", "dst", "verdict", "code", "severity", "title", "fix", "count"];
+
+pub struct Tail<'a> {
+    host: &'a Host,
+    daemon: Daemon,
+}
+
+impl<'a> Tail<'a> {
+    /// Returns once standard error has said how many nodes are watched.
+    pub fn start(host: &'a Host, flags: &str) -> Result<Self> {
+        let tail = Self { host, daemon: host.spawn("tail", &format!("tracer tail -o json {flags}"))? };
+        tail.daemon.await_output("node", 15)?;
+        Ok(tail)
+    }
+
+    pub fn lines(&self) -> Vec<Value> {
+        self.daemon.output().lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    }
+
+    /// Waits for a line with this code.
+    pub fn await_code(&self, code: &str) -> Result<Value> {
+        let line = wait::until(&format!("{code} in `tracer tail`"), 6, || {
+            let line = self.lines().into_iter().find(|line| line["code"] == code);
+            line.with_context(|| format!("it printed:\n{}", self.daemon.output()))
+        })?;
+        for field in FIELDS {
+            ensure!(line.get(field).is_some(), "a line of `tracer tail` has no {field}: {line}");
+        }
+        Ok(line)
+    }
+}
+
+impl Drop for Tail<'_> {
+    fn drop(&mut self) {
+        let _ = self.host.stop(&self.daemon);
+    }
+}

@@ -1,0 +1,26 @@
+//! Bounded waiting.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+use crate::settings::patience;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+
+/// Repeats `attempt` until it succeeds. After `seconds`, its last error is the result.
+pub fn until<T>(what: &str, seconds: u64, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    let limit = Duration::from_secs(seconds) * patience();
+    let start = Instant::now();
+    let mut pause = FIRST_PAUSE;
+    loop {
+        let result = attempt();
+        if result.is_ok() || start.elapsed() > limit {
+            return result.with_context(|| format!("waited {limit:?} for {what}"));
+        }
+        thread::sleep(pause);
+        pause = LONGEST_PAUSE.min(pause * 3 / 2);
+    }
+}
