@@ -1,0 +1,200 @@
+# One agent on every node. Needs Kubernetes 1.30 or later, and a kernel with BTF.
+#
+#   cargo xtask image --out tracer.tar      then load it into each node, or push it and change `image`
+#   kubectl apply -f deploy/tracer.yaml
+#   kubectl -n tracer exec ds/tracer -- tracer explain shop/client web:80
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: tracer
+  labels:
+    # The only Pod Security level that admits the host's network and PID namespaces.
+    pod-security.kubernetes.io/enforce: privileged
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: tracer
+  namespace: tracer
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: tracer
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [namespaces, nodes, services]
+    verbs: [list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: tracer
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: tracer
+subjects:
+  - kind: ServiceAccount
+    name: tracer
+    namespace: tracer
+---
+# The first agent makes the authority that agents trust each other by, and the others read it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: tracer
+  namespace: tracer
+rules:
+  # RBAC cannot limit `create` to one name.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [tracer-ca]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: tracer
+  namespace: tracer
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: tracer
+subjects:
+  - kind: ServiceAccount
+    name: tracer
+    namespace: tracer
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: tracer
+  namespace: tracer
+  labels:
+    app.kubernetes.io/name: tracer
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: tracer
+  updateStrategy:
+    type: RollingUpdate
+    # No traffic depends on an agent, so many may restart at once. Two on a node would share a port: no surge.
+    rollingUpdate:
+      maxUnavailable: 10%
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: tracer
+    spec:
+      serviceAccountName: tracer
+      priorityClassName: system-node-critical
+      hostNetwork: true
+      hostPID: true
+      # The agent must work when cluster DNS does not.
+      dnsPolicy: Default
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 10
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
+      containers:
+        - name: agent
+          image: localhost/tracer:0.1.0
+          imagePullPolicy: IfNotPresent
+          command: [tracer, agent]
+          terminationMessagePolicy: FallbackToLogsOnError
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+            - name: TRACER_NAMESPACE
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.namespace
+            # Attach nothing to any interface, and see less of a packet's way. The default is tc.
+            # - name: TRACER_HOOKS
+            #   value: tracepoints
+            # Never send a probe: explain only from real traffic and from rules.
+            # - name: TRACER_PROBES
+            #   value: "false"
+            # The API server's own address, so that the agent starts even when ClusterIPs are broken.
+            # - name: TRACER_API_SERVER
+            #   value: https://192.0.2.1:6443
+            # The TCP port on which agents call each other. Change `ports` to match.
+            # - name: TRACER_PEER_PORT
+            #   value: "9477"
+            # Where commands find the agent. It must lie in a writable volume.
+            # - name: TRACER_SOCKET
+            #   value: /run/tracer/agent.sock
+          ports:
+            - name: peers
+              containerPort: 9477
+          securityContext:
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              add:
+                - SYS_ADMIN # enter pods' network namespaces; it also covers BPF and PERFMON
+                - NET_ADMIN # attach to interfaces; read nftables, ipsets and conntrack
+                - NET_RAW # read legacy iptables
+                - SYS_PTRACE # open other processes' namespaces and root directories
+                - DAC_READ_SEARCH # read a pod's hosts and resolv.conf, whoever owns them
+                - SETUID # probe as the pod's user
+                - SETGID
+                - SYSLOG # name the kernel function that dropped a packet
+                # - SYS_RESOURCE # only before Linux 5.11, where maps count as locked memory
+            # With SYS_ADMIN, the runtime's profile allows bpf and setns.
+            seccompProfile:
+              type: RuntimeDefault
+            # The default AppArmor and SELinux confinements hide other processes' namespaces.
+            appArmorProfile:
+              type: Unconfined
+            seLinuxOptions:
+              type: spc_t
+          resources:
+            requests:
+              cpu: 20m
+              memory: 128Mi
+            # No CPU limit: a throttled agent loses events just when a node is in trouble.
+            limits:
+              memory: 1Gi
+          startupProbe:
+            exec:
+              command: [tracer, status]
+            periodSeconds: 5
+            timeoutSeconds: 20
+            failureThreshold: 60
+          readinessProbe:
+            exec:
+              command: [tracer, status]
+            periodSeconds: 30
+            timeoutSeconds: 20
+          livenessProbe:
+            exec:
+              command: [tracer, status]
+            periodSeconds: 60
+            timeoutSeconds: 20
+          volumeMounts:
+            - name: socket
+              mountPath: /run/tracer
+      volumes:
+        - name: socket
+          emptyDir:
+            medium: Memory
+            sizeLimit: 1Mi
