@@ -1,0 +1,66 @@
+"""What a case is, and how a report on it is judged."""
+
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from lab import Lab
+
+EXIT_STATUS = {"ok": 0, "unknown": 3}
+
+
+@dataclass
+class Call:
+    """A connection attempt, and what a correct explanation of it holds."""
+
+    src: str  # a pod of the case, a node, or "outside"
+    dst: str  # HOST:PORT[/udp], as the application would write it
+    sees: str  # what the client sees; "a|b" where kube-proxy's modes differ
+    code: str | None  # the first finding, which is the root cause
+    names: list[str] = field(default_factory=list)  # text that this finding must hold
+    never: list[str] = field(default_factory=list)  # text that it must not hold
+    node: str | None = None  # where this finding must place the fault
+    also: str | None = None  # another finding that must be there
+    witness: str | None = None  # the pod that makes the real call, where `src` cannot
+    tailed: bool = False  # `tracer tail` must show the failure too
+
+    def judge(self, status: int, report: Any) -> list[str]:
+        """Say what is wrong with a report on the broken call."""
+        faults = []
+        verdict, findings = report["verdict"], report["findings"]
+        codes = [finding["code"] for finding in findings]
+        if verdict not in self.sees.split("|"):
+            faults.append(f"verdict is {verdict}")
+        if status != EXIT_STATUS.get(verdict, 1):
+            faults.append(f"exit status is {status}")
+        if self.also and self.also not in codes:
+            faults.append(f"{self.also} is missing")
+        if self.code is None:
+            return faults + [f"false alarm {each['code']}" for each in findings if each["severity"] == "error"]
+        if codes[:1] != [self.code]:
+            return [*faults, f"root cause is {codes}, not {self.code}"]
+        first = findings[0]
+        faults += [f"does not name {name}" for name in self.names if name not in json.dumps(first)]
+        faults += [f"blames {name}" for name in self.never if name in json.dumps(first)]
+        if self.node and first.get("node") != self.node:
+            faults.append(f"places it on {first.get('node')}")
+        if not first.get("fix"):
+            faults.append("offers no fix")
+        return faults
+
+
+Steps = Iterator[Call]
+Case = Callable[[Lab], Steps]
+CASES: list[Case] = []
+
+
+def case(function: Case) -> Case:
+    """Register a case: it breaks something, yields the failing call, and then mends it."""
+    CASES.append(function)
+    return function
+
+
+def group_of(function: Case) -> str:
+    """A group is a file of cases."""
+    return function.__module__.removeprefix("cases.")
