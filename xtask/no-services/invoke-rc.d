@@ -1,0 +1,2 @@
+#!/bin/sh
+# Start, stop and reload nothing.

@@ -1,0 +1,77 @@
+//! Runs commands, and the real cluster, under another kernel in QEMU.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+
+use crate::shell::{self, Run};
+use crate::{image, setup};
+
+/// The two differ in how programs attach to interfaces: clsact in the old, tcx in the new.
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Kernel {
+    #[value(name = "6.1")]
+    Old,
+    #[value(name = "6.12")]
+    New,
+}
+
+impl fmt::Display for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+    }
+}
+
+/// A command whose arguments run in a fresh guest.
+pub fn command(kernel: Kernel) -> Result<Command> {
+    let mut guest = shell::command(script("guest.sh"));
+    guest.env("K8S_BIN", setup::scenarios()?).env("KERNEL", setup::guest(kernel)?);
+    Ok(guest)
+}
+
+fn script(name: &str) -> PathBuf {
+    shell::root().join("tests/cluster").join(name)
+}
+
+#[derive(Args)]
+pub struct Cluster {
+    /// The guest's kernel
+    #[arg(long, default_value = "6.12")]
+    kernel: Kernel,
+    /// The mode of kube-proxy
+    #[arg(long, default_value = "iptables", value_parser = ["iptables", "nftables", "ipvs"])]
+    proxy_mode: String,
+    /// The network plugin
+    #[arg(long, default_value = "bridge", value_parser = ["bridge", "ptp"])]
+    cni: String,
+    /// Functions or files of tests/cluster/cases [default: all]
+    #[arg(value_name = "CASE|GROUP")]
+    cases: Vec<String>,
+}
+
+impl Cluster {
+    /// The run that is part of every test: a healthy call, and a fault in an object, a socket and a rule.
+    pub fn short() -> Self {
+        let cases = ["healthy", "selector_typo", "wrong_target_port", "iptables_rule_on_the_far_node"];
+        Self {
+            kernel: Kernel::New,
+            proxy_mode: "iptables".into(),
+            cni: "bridge".into(),
+            cases: cases.map(String::from).into(),
+        }
+    }
+
+    pub fn run(&self) -> Result<()> {
+        shell::require_root("the cluster")?;
+        let mut guest = command(self.kernel)?;
+        // Refuse a misspelt case before the long build.
+        shell::command(script("check.py")).arg("--list").args(&self.cases).read()?;
+        let archive = tempfile::NamedTempFile::with_suffix(".tar")?;
+        image::write(archive.path(), image::NAME)?;
+        guest.env("PROXY_MODE", &self.proxy_mode).env("CNI", &self.cni);
+        guest.arg(script("check.py")).arg("--image").arg(archive.path()).args(&self.cases).run()
+    }
+}

@@ -1,0 +1,47 @@
+//! Format and lints, for every language in the repository.
+
+use std::env::consts::ARCH;
+use std::path::Path;
+
+use anyhow::Result;
+
+use crate::shell::{Run, Steps, command};
+use crate::{cargo, setup};
+
+const KERNEL_PROGRAMS: &str = "--manifest-path=tracer-ebpf/Cargo.toml";
+const PYTHON: &str = "tests/cluster";
+const SHELL_SCRIPTS: &str = ".ci/run tests/cluster/*.sh xtask/no-services/*";
+
+pub fn run() -> Result<()> {
+    let rust_source = setup::build_tools()?;
+    let linters = setup::linters()?;
+    let mut steps = Steps::default();
+    steps.run("rustfmt", || {
+        cargo::command().args(["fmt", "--all", "--check"]).run()?;
+        cargo::command().args(["fmt", KERNEL_PROGRAMS, "--check"]).run()
+    });
+    steps.run("clippy", || {
+        cargo::command().args(["clippy", "--workspace", "--all-targets", "--", "-D", "warnings"]).run()
+    });
+    steps.run("clippy, kernel programs", || kernel_programs(&rust_source));
+    steps.run("shellcheck", || command("sh").arg("-c").arg(format!("shellcheck {SHELL_SCRIPTS}")).run());
+    steps.run("ruff", || {
+        command(linters.join("ruff")).args(["format", "--no-cache", "--diff", PYTHON]).run()?;
+        command(linters.join("ruff")).args(["check", "--no-cache", PYTHON]).run()
+    });
+    steps.run("mypy", || {
+        command(linters.join("mypy")).args(["--strict", "--cache-dir=target/mypy", PYTHON]).run()
+    });
+    steps.finish()
+}
+
+/// The environment is the one in which tracer-observe's build script compiles them.
+fn kernel_programs(rust_source: &Path) -> Result<()> {
+    cargo::command()
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("__CARGO_TESTS_ONLY_SRC_ROOT", rust_source)
+        .env("RUSTFLAGS", format!("--cfg=bpf_target_arch=\"{ARCH}\""))
+        .args(["clippy", KERNEL_PROGRAMS, "--release", "--all-features", "--target-dir=target/ebpf-lint"])
+        .args(["--target=bpfel-unknown-none", "-Zbuild-std=core", "--", "-D", "warnings"])
+        .run()
+}

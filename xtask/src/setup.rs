@@ -1,0 +1,154 @@
+//! Installs what each task needs. Each function is quick when all is there.
+
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::{env, fs, iter};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::guest::Kernel;
+use crate::shell::{self, Run, command};
+use crate::{apt, cargo};
+
+const BPF_LINKER: &str = "bpf-linker@0.13.0";
+const KUBERNETES: &str = "1.34.3";
+const PYTHON_LINTERS: [&str; 2] = ["ruff==0.17.8", "mypy==2.5.0"];
+/// Where a toolchain, or conda-forge's rust-src, keeps the standard library's source.
+const LIBRARY: &str = "lib/rustlib/src/rust/library";
+
+const DEMO_PACKAGES: &[&str] = &["iproute2", "nftables"];
+const SCENARIO_PACKAGES: &[&str] = &[
+    "conntrack",
+    "containernetworking-plugins",
+    "dbus",
+    "ethtool",
+    "firewalld",
+    "ipset",
+    "iptables",
+    "ipvsadm",
+    "openssl",
+    "procps",
+    "python3",
+    "ufw",
+];
+const GUEST_PACKAGES: &[&str] =
+    &["busybox-static", "containerd", "cpio", "crun", "kmod", "qemu-system-x86", "xz-utils"];
+
+pub fn everything() -> Result<()> {
+    scenarios()?;
+    guest(Kernel::Old)?;
+    guest(Kernel::New)?;
+    linters().map(drop)
+}
+
+/// What compiles the kernel programs. Returns the standard library's source.
+pub fn build_tools() -> Result<PathBuf> {
+    bpf_linker()?;
+    rust_source()
+}
+
+pub fn demo() -> Result<()> {
+    build_tools()?;
+    apt::install(DEMO_PACKAGES)
+}
+
+/// Returns the folder of Kubernetes programs.
+pub fn scenarios() -> Result<PathBuf> {
+    demo()?;
+    apt::install(SCENARIO_PACKAGES)?;
+    let prefix = cache()?.join("k8s");
+    if !prefix.join("bin/kubelet").exists() {
+        let parts = ["server", "node", "client"].map(|part| format!("kubernetes-{part}={KUBERNETES}"));
+        conda(&prefix, &[&parts[0], &parts[1], &parts[2], "etcd", "coredns"])?;
+    }
+    // Pods mount this folder, and links would lead out of it.
+    Ok(prefix.join("bin").canonicalize()?)
+}
+
+/// Returns the folder of the unpacked kernel.
+pub fn guest(kernel: Kernel) -> Result<PathBuf> {
+    ensure!(
+        cfg!(target_arch = "x86_64"),
+        "the guest runs the host's own programs, so it needs an x86-64 host"
+    );
+    apt::install(GUEST_PACKAGES)?;
+    let folder = cache()?.join(format!("linux-{kernel}"));
+    if !folder.exists() {
+        let unfinished = folder.with_added_extension("part");
+        apt::unpack_kernel(&kernel.to_string(), &unfinished)
+            .with_context(|| format!("no kernel in {}", folder.display()))?;
+        fs::rename(unfinished, &folder)?;
+    }
+    Ok(folder)
+}
+
+/// Returns the folder that holds ruff and mypy.
+pub fn linters() -> Result<PathBuf> {
+    apt::install(&["python3-venv", "shellcheck"])?;
+    let venv = cache()?.join(PYTHON_LINTERS.join("-").replace("==", "-"));
+    let bin = venv.join("bin");
+    if !(bin.join("ruff").exists() && bin.join("mypy").exists()) {
+        command("python3").args(["-m", "venv"]).arg(&venv).run()?;
+        command(bin.join("pip")).args(["install", "--quiet"]).args(PYTHON_LINTERS).run()?;
+    }
+    Ok(bin)
+}
+
+fn bpf_linker() -> Result<()> {
+    if shell::on_path("bpf-linker") {
+        return Ok(());
+    }
+    // The linker reads rustc's bitcode, so it needs the same LLVM.
+    let version = rustc_says("LLVM version")?;
+    let llvm = format!("llvm-{}", version.split('.').next().unwrap_or_default());
+    apt::install(&[&format!("{llvm}-dev"), &format!("{}-dev", llvm.replace("llvm", "libpolly"))])?;
+    let path = env::var_os("PATH").unwrap_or_default();
+    let path = iter::once(format!("/usr/lib/{llvm}/bin").into()).chain(env::split_paths(&path));
+    cargo::command()
+        .env("PATH", env::join_paths(path)?)
+        .args(["install", BPF_LINKER, "--locked", "--no-default-features", "--features", &llvm])
+        .run()
+}
+
+/// tracer-observe's build script looks in the same two places.
+fn rust_source() -> Result<PathBuf> {
+    let version = rustc_says("release")?;
+    let own = Path::new(command("rustc").args(["--print", "sysroot"]).read()?.trim()).join(LIBRARY);
+    let prefix = cache()?.join(format!("rust-src-{version}"));
+    let cached = prefix.join(LIBRARY);
+    if !own.exists() && !cached.exists() && !rustup_adds_source() {
+        conda(&prefix, &["--no-deps", &format!("rust-src={version}")])
+            .context("rustup cannot add rust-src")?;
+    }
+    Ok(if own.exists() { own } else { cached })
+}
+
+fn rustup_adds_source() -> bool {
+    let status = command("rustup").args(["component", "add", "rust-src"]).stderr(Stdio::null()).status();
+    status.is_ok_and(|status| status.success())
+}
+
+fn rustc_says(field: &str) -> Result<String> {
+    let about = command("rustc").arg("-vV").read()?;
+    let value = about.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(": "));
+    Ok(value.with_context(|| format!("rustc -vV gives no {field}"))?.to_owned())
+}
+
+fn conda(prefix: &Path, args: &[&str]) -> Result<()> {
+    ensure!(
+        shell::on_path("micromamba"),
+        "{} is filled from conda-forge: put micromamba on your PATH and try again",
+        prefix.display()
+    );
+    eprintln!("installing {}", prefix.display());
+    command("micromamba").args(["create", "-qy", "-c", "conda-forge", "-p"]).arg(prefix).args(args).run()
+}
+
+fn cache() -> Result<PathBuf> {
+    let chosen = env::var_os("XDG_CACHE_HOME").filter(|folder| !folder.is_empty()).map(PathBuf::from);
+    let base =
+        chosen.or_else(|| Some(env::home_dir()?.join(".cache"))).context("set HOME or XDG_CACHE_HOME")?;
+    let cache = base.join("tracer");
+    fs::create_dir_all(&cache).with_context(|| format!("cannot create {}", cache.display()))?;
+    Ok(cache)
+}

@@ -1,0 +1,131 @@
+//! Runs each test where it belongs: anywhere, as root, or in a guest.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+
+use crate::cargo::{self, Built, Executable};
+use crate::guest::{self, Cluster, Kernel};
+use crate::setup;
+use crate::shell::{self, Run, Steps};
+
+/// An ignored test whose function's name starts so may harm the kernel that it runs under.
+const GUEST_PREFIX: &str = "guest_";
+/// The package whose tests depend on the kernel's version.
+const KERNEL_PACKAGE: &str = "tracer-observe";
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Part {
+    /// The tests that need no root
+    Unit,
+    /// The tests that need root, in namespaces of their own
+    Scenarios,
+    /// The tests that need another kernel; without a filter, also a short run on a real cluster
+    Guest,
+}
+
+pub fn run(part: Option<Part>, filter: &str) -> Result<()> {
+    let wants = |wanted| part.is_none_or(|part| part == wanted);
+    if part != Some(Part::Unit) {
+        shell::require_root("every test but `cargo xtask test unit`")?;
+    }
+    setup::build_tools()?;
+    // The same packages and features as `cargo test --workspace`, so that no dependency is compiled twice.
+    let built = cargo::build(&["build", "--workspace", "--all-targets"])?;
+    let mut steps = Steps::default();
+    if wants(Part::Unit) {
+        let args = ["test", "--workspace", "--no-fail-fast", "--", filter];
+        steps.run("unit tests", || cargo::command().args(args).run());
+    }
+    if wants(Part::Scenarios) {
+        scenarios(&mut steps, &built, filter)?;
+    }
+    if wants(Part::Guest) {
+        guests(&mut steps, &built, filter)?;
+    }
+    steps.finish()
+}
+
+fn scenarios(steps: &mut Steps, built: &Built, filter: &str) -> Result<()> {
+    let script = script(built.tests(), |name| name.contains(filter) && !is_for_guest(name))?;
+    ensure!(script.is_some(), "no test that needs root has {filter:?} in its name");
+    let mut sh = shell::command("sh");
+    sh.env("K8S_BIN", setup::scenarios()?).env("TRACER_BIN", built.binary("tracer")?).arg("-c").args(script);
+    steps.run("tests that need root", || sh.run());
+    Ok(())
+}
+
+fn guests(steps: &mut Steps, built: &Built, filter: &str) -> Result<()> {
+    let agent = built.binary("tracer")?;
+    let kernel_tests = built.tests().filter(|tests| tests.package.ends_with(KERNEL_PACKAGE));
+    let old = script(kernel_tests, |name| name.contains(filter))?;
+    let new = script(built.tests(), |name| name.contains(filter) && is_for_guest(name))?;
+    ensure!(
+        filter.is_empty() || old.is_some() || new.is_some(),
+        "no test for a guest has {filter:?} in its name"
+    );
+    for (kernel, script) in [(Kernel::Old, old), (Kernel::New, new)] {
+        if let Some(script) = script {
+            steps.run(&format!("tests under Linux {kernel}"), || {
+                guest::command(kernel)?.env("TRACER_BIN", agent).args(["sh", "-c", &script]).run()
+            });
+        }
+    }
+    if filter.is_empty() {
+        steps.run("a real cluster", || Cluster::short().run());
+    }
+    Ok(())
+}
+
+fn is_for_guest(test: &str) -> bool {
+    test.rsplit("::").next().is_some_and(|function| function.starts_with(GUEST_PREFIX))
+}
+
+/// A shell script that runs the chosen ignored tests as cargo would, since a guest has no cargo. None if there are none.
+fn script<'a>(
+    executables: impl Iterator<Item = &'a Executable>,
+    chosen: impl Fn(&str) -> bool,
+) -> Result<Option<String>> {
+    let mut lines = String::new();
+    for Executable { path, package, .. } in executables {
+        let listing = shell::command(path).args(["--list", "--ignored", "--format=terse"]).read()?;
+        let tests: Vec<_> = listing
+            .lines()
+            .filter_map(|line| line.strip_suffix(": test"))
+            .filter(|name| chosen(name))
+            .collect();
+        if !tests.is_empty() {
+            let (path, package, tests) = (quote(path), quote(package), tests.join(" "));
+            lines += &format!(
+                "cd {package} && CARGO_MANIFEST_DIR={package} {path} --ignored --test-threads=1 --exact {tests} \
+                 || status=1\n"
+            );
+        }
+    }
+    Ok((!lines.is_empty()).then(|| format!("status=0\n{lines}exit $status")))
+}
+
+fn quote(path: &Path) -> String {
+    format!("'{}'", path.display().to_string().replace('\'', r"'\''"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_functions_own_name_sends_it_to_a_guest() {
+        assert!(is_for_guest("guest_legacy_rules"));
+        assert!(is_for_guest("tables::guest_legacy_rules"));
+        assert!(!is_for_guest("guest_helpers::plain"));
+        assert!(!is_for_guest("names_a_guest_network"));
+    }
+
+    #[test]
+    fn a_quoted_path_survives_the_shell() {
+        let path = "/it's a $HOME/`x`";
+        let script = format!("printf %s {}", quote(Path::new(path)));
+        assert_eq!(shell::command("sh").args(["-c", &script]).read().unwrap(), path);
+    }
+}
