@@ -9,3 +9,16 @@ mod prelude {
     pub use tracer_tests::scenario::*;
     pub use tracer_tests::settings::*;
 }
+
+mod causes;
+mod firewall_managers;
+mod firewalls;
+mod forms;
+mod guest;
+mod kube_proxy;
+mod policies;
+mod resilience;
+mod services;
+mod sockets;
+mod standalone;
+mod tail;

@@ -4,6 +4,7 @@ pub mod addresses;
 pub mod app;
 pub mod cluster;
 pub mod host;
+pub mod plain_host;
 pub mod scenario;
 pub mod settings;
 pub mod wait;

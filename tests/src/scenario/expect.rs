@@ -90,7 +90,7 @@ impl Expect {
         Self { in_tail: false, ..self }
     }
 
-    pub(super) fn allows(&self, seen: &str) -> bool {
+    pub fn allows(&self, seen: &str) -> bool {
         is_one_of(seen, self.sees)
     }
 

@@ -16,7 +16,7 @@ use serde_json::json;
 
 pub use self::call::Call;
 pub use self::expect::{Expect, fault, strings, success};
-pub use self::report::{Report, explain};
+pub use self::report::{Report, explain, replay};
 pub use self::tail::Tail;
 use crate::addresses::{Machine, NODE1, NODE2};
 use crate::cluster::Cluster;

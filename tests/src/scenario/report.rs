@@ -39,7 +39,7 @@ pub fn explain(host: &Host, arguments: &[&str], recording: &str) -> Result<Repor
         fs::create_dir_all(&folder)?;
         fs::copy(host.path(SNAPSHOT), Path::new(&folder).join(format!("{recording}.json")))?;
     }
-    let replayed = run(host, &["--from", SNAPSHOT])?;
+    let replayed = replay(host, SNAPSHOT)?;
     ensure!(
         replayed == report,
         "--from gives another report:\n{:#}\nthan the agent:\n{:#}",
@@ -47,6 +47,11 @@ pub fn explain(host: &Host, arguments: &[&str], recording: &str) -> Result<Repor
         report.json
     );
     Ok(report)
+}
+
+/// The report that a saved snapshot gives.
+pub fn replay(host: &Host, snapshot: &str) -> Result<Report> {
+    run(host, &["--from", snapshot])
 }
 
 /// The newest report on `host`, as a user reads it.

@@ -1,0 +1,160 @@
+//! Services that do not lead to a pod's open port.
+
+use crate::prelude::*;
+
+#[test]
+#[ignore = "needs root"]
+fn a_healthy_service() -> Result<()> {
+    let s = Scenario::healthy()?;
+    let quiet = success().without("iptables-backends-mixed").without("network-policy-not-enforced");
+    s.call("shopper", "catalog:7100").gives(quiet)?;
+    s.call("catalog-0", "catalog:7100").works()
+}
+
+#[test]
+#[ignore = "needs root"]
+fn port_not_exposed() -> Result<()> {
+    let s = Scenario::healthy()?;
+    let call = s.call("shopper", "catalog:7180");
+    call.gives(fault("timeout|refused", "service-port-not-exposed").names(&["7180", "7100"]))?;
+    s.patch_service("catalog", json!({"ports": [{"name": "api", "port": 7180}]}))?;
+    call.works()
+}
+
+#[test]
+#[ignore = "needs root"]
+fn udp_to_a_tcp_port() -> Result<()> {
+    let s = Scenario::healthy()?;
+    let call = s.call("shopper", "catalog:7100/udp");
+    call.gives(fault("timeout|refused", "service-protocol-mismatch").names(&["TCP"]))?;
+    s.patch_service("catalog", json!({"ports": [{"port": 7100, "targetPort": 7180, "protocol": "UDP"}]}))?;
+    call.works()
+}
+
+#[test]
+#[ignore = "needs root"]
+fn no_selector() -> Result<()> {
+    let s = Scenario::healthy()?;
+    s.start(Pod::server("ledger-0", NODE1, 7180))?;
+    s.service("ledger", json!({"selector": null}))?;
+    let call = s.call("shopper", "ledger:7100");
+    call.gives(fault("refused", "service-no-selector").names(&["ledger-0"]).never(&["catalog-0"]))?;
+
+    // Endpoints written by hand need no selector.
+    let slice = json!({
+        "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4",
+        "metadata": {"name": "by-hand", "labels": {"kubernetes.io/service-name": "ledger"}},
+        "endpoints": [{"addresses": [s.pod("ledger-0")?.address.v4]}],
+        "ports": [{"name": "api", "port": 7180}],
+    });
+    s.cluster().apply(&s.namespace, &slice.to_string())?;
+    call.gives(success().without("service-no-selector")).map(drop)
+}
+
+#[test]
+#[ignore = "needs root"]
+fn selector_typo() -> Result<()> {
+    let s = Scenario::healthy()?;
+    s.patch_service("catalog", json!({"selector": {"app": "catalgo"}}))?;
+    let call = s.call("shopper", "catalog:7100");
+    call.gives(fault("refused", "service-selector-mismatch").names(&["catalgo", "catalog-0"]))?;
+    s.patch_service("catalog", json!({"selector": {"app": "catalog"}}))?;
+    call.works()
+}
+
+#[test]
+#[ignore = "needs root"]
+fn selector_with_one_label_too_many_over_ipv6() -> Result<()> {
+    let s = Scenario::healthy()?;
+    s.service("search", json!({"ipFamilies": ["IPv6"], "selector": {"app": "catalog", "track": "stable"}}))?;
+    let call = s.call("shopper", "search:7100");
+    call.gives(fault("refused", "service-selector-mismatch").names(&["track", "catalog-0"]))?;
+    s.patch("pods/catalog-0", json!({"metadata": {"labels": {"track": "stable"}}}))?;
+    call.works()
+}
+
+#[test]
+#[ignore = "needs root"]
+fn pods_fail_their_readiness_probe() -> Result<()> {
+    let s = Scenario::healthy()?;
+    let probe = json!({"httpGet": {"path": "/healthz", "port": 7199}});
+    s.start(Pod::server("ledger-0", NODE2, 7180).with("readinessProbe", probe).health(Health::Unready))?;
+    s.service("ledger", json!({}))?;
+    let call = s.call("shopper", "ledger:7100");
+    call.gives(fault("refused", "service-pods-not-ready").names(&["ledger-0", "7199"]))?;
+    s.start(Pod::server("ledger-1", NODE1, 7180))?;
+    call.works()
+}
+
+#[test]
+#[ignore = "needs root"]
+fn pods_keep_crashing() -> Result<()> {
+    let s = Scenario::healthy()?;
+    s.start(Pod::server("ledger-0", NODE2, 7180).health(Health::Crashing { exit_code: 78 }))?;
+    s.service("ledger", json!({}))?;
+    let call = s.call("shopper", "ledger:7100");
+    call.gives(fault("refused", "service-pods-not-ready").names(&["ledger-0", "CrashLoopBackOff", "78"]))?;
+    s.start(Pod::server("ledger-1", NODE2, 7180))?;
+    call.works()
+}
+
+#[test]
+#[ignore = "needs root"]
+fn pods_cannot_be_scheduled() -> Result<()> {
+    let s = Scenario::healthy()?;
+    s.leave_pending(
+        &Pod::server("ledger-0", NODE2, 7180).with("resources", json!({"requests": {"cpu": "64"}})),
+    )?;
+    s.service("ledger", json!({}))?;
+    let call = s.call("shopper", "ledger:7100");
+    call.gives(fault("refused", "service-pods-pending").names(&["ledger-0", "Insufficient cpu"]))?;
+    s.start(Pod::server("ledger-1", NODE2, 7180))?;
+    call.works()
+}
+
+#[test]
+#[ignore = "needs root"]
+fn named_port_that_no_container_declares() -> Result<()> {
+    let s = Scenario::healthy()?;
+    s.start(
+        Pod::server("ledger-0", NODE2, 7180).with("ports", json!([{"name": "rest", "containerPort": 7180}])),
+    )?;
+    s.service("ledger", json!({"ports": [{"port": 7100, "targetPort": "grpc"}]}))?;
+    let call = s.call("shopper", "ledger:7100");
+    call.gives(fault("refused", "service-named-port-missing").names(&["grpc", "rest"]))?;
+    s.patch_service("ledger", json!({"ports": [{"port": 7100, "targetPort": "rest"}]}))?;
+    call.works()
+}
+
+#[test]
+#[ignore = "needs root"]
+fn target_port_closed() -> Result<()> {
+    let s = Scenario::healthy()?;
+    s.serve("catalog-0", "--port 7255")?;
+    let call = s.call("shopper", "catalog:7100");
+    call.gives(fault("refused", "service-target-port-closed").names(&["7180", "7255"]).on(NODE2))?;
+    s.patch_service("catalog", json!({"ports": [{"port": 7100, "targetPort": 7255}]}))?;
+    call.works()
+}
+
+#[test]
+#[ignore = "needs root"]
+fn target_port_closed_over_udp_and_ipv6() -> Result<()> {
+    let s = Scenario::healthy()?;
+    let ports = json!([{"port": 7100, "targetPort": 7255, "protocol": "UDP"}]);
+    s.service("stats", json!({"ipFamilies": ["IPv6"], "selector": {"app": "catalog"}, "ports": ports}))?;
+    let call = s.call("shopper", "stats:7100/udp");
+    call.gives(fault("refused", "service-target-port-closed").names(&["7255", "7180"]).on(NODE2))?;
+    s.serve("catalog-0", "--port 7255")?;
+    call.works()
+}
+
+#[test]
+#[ignore = "needs root"]
+fn headless_service_maps_no_port() -> Result<()> {
+    let s = Scenario::healthy()?;
+    s.service("peers", json!({"clusterIP": "None", "selector": {"app": "catalog"}}))?;
+    s.call("shopper", "peers:7100")
+        .gives(fault("refused", "headless-port-not-mapped").fix_names(&["7180"]))?;
+    s.call("shopper", "peers:7180").works()
+}
