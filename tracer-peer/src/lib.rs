@@ -1,1 +1,19 @@
 //! Connections between agents, over mutual TLS.
+//!
+//! Every agent holds the one [`Authority`] and signs its own [`Identity`] with it. A [`Listener`] and
+//! [`connect`] give each end a [`Channel`] of JSON messages.
+
+mod authority;
+mod channel;
+mod connect;
+mod error;
+mod identity;
+mod listener;
+mod socket;
+
+pub use authority::Authority;
+pub use channel::{Channel, MAX_FRAME_BYTES};
+pub use connect::connect;
+pub use error::{Error, Result};
+pub use identity::Identity;
+pub use listener::{Listener, MAX_HANDSHAKES, MAX_HANDSHAKES_PER_SOURCE};

@@ -1,0 +1,188 @@
+//! The certificate authority that all agents share.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
+    KeyPair, KeyUsagePurpose,
+};
+use ring::digest::{SHA256, digest};
+use rustls::RootCertStore;
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
+use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::ClientCertVerifier;
+
+use crate::error::{Error, Result};
+
+const CERTIFICATE_ENTRY: &str = "ca.crt";
+const KEY_ENTRY: &str = "ca.key";
+
+const AUTHORITY_LIFETIME: Duration = Duration::from_hours(50 * 365 * 24);
+/// How far two nodes' clocks may differ.
+pub(crate) const MAX_CLOCK_SKEW: Duration = Duration::from_hours(12);
+/// How long a node presents one certificate.
+pub(crate) const RENEW_AFTER: Duration = Duration::from_hours(1);
+
+#[derive(Clone)]
+pub struct Authority {
+    certificate_pem: Vec<u8>,
+    issuer: Arc<Issuer<'static, KeyPair>>,
+    pub(crate) roots: Arc<RootCertStore>,
+    pub(crate) verifier: Arc<dyn ClientCertVerifier>,
+}
+
+/// A node's certificate and its key.
+pub(crate) struct Leaf {
+    pub certificate: CertificateDer<'static>,
+    pub key: PrivateKeyDer<'static>,
+}
+
+impl Authority {
+    pub fn generate() -> Result<Self> {
+        let key = KeyPair::generate().map_err(Error::certificate)?;
+        let certificate = authority_params().self_signed(&key).map_err(Error::certificate)?;
+        Self::assemble(certificate.pem().into_bytes(), key)
+    }
+
+    /// The data of the Secret that holds it.
+    pub fn to_secret(&self) -> BTreeMap<String, Vec<u8>> {
+        BTreeMap::from([
+            (CERTIFICATE_ENTRY.to_owned(), self.certificate_pem.clone()),
+            (KEY_ENTRY.to_owned(), self.issuer.key().serialize_pem().into_bytes()),
+        ])
+    }
+
+    pub fn from_secret(data: &BTreeMap<String, Vec<u8>>) -> Result<Self> {
+        let entry = |name| data.get(name).ok_or_else(|| Error::DamagedSecret(format!("it has no {name}")));
+        let key = KeyPair::from_pem(&String::from_utf8_lossy(entry(KEY_ENTRY)?))
+            .map_err(|_| Error::DamagedSecret(format!("{KEY_ENTRY} is not a PKCS #8 key in PEM")))?;
+        let authority = Self::assemble(entry(CERTIFICATE_ENTRY)?.clone(), key)?;
+
+        // A mismatch is better found here than in every handshake.
+        let trial = authority.issue("trial", SystemTime::now())?;
+        authority.verifier.verify_client_cert(&trial.certificate, &[], UnixTime::now()).map_err(|_| {
+            Error::DamagedSecret(format!("{CERTIFICATE_ENTRY} is not the one that was made with {KEY_ENTRY}"))
+        })?;
+        Ok(authority)
+    }
+
+    fn assemble(certificate_pem: Vec<u8>, key: KeyPair) -> Result<Self> {
+        let damaged = || Error::DamagedSecret(format!("{CERTIFICATE_ENTRY} is not a certificate in PEM"));
+        let certificate = CertificateDer::from_pem_slice(&certificate_pem).map_err(|_| damaged())?;
+        let mut roots = RootCertStore::empty();
+        roots.add(certificate).map_err(|_| damaged())?;
+        let roots = Arc::new(roots);
+        let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider())
+            .build()
+            .map_err(Error::certificate)?;
+        Ok(Self { certificate_pem, issuer: Arc::new(Issuer::new(authority_params(), key)), roots, verifier })
+    }
+
+    pub(crate) fn issue(&self, node: &str, now: SystemTime) -> Result<Leaf> {
+        let mut params = params("tracer agent", now, RENEW_AFTER);
+        let name = certified_name(node).try_into().map_err(Error::certificate)?;
+        params.subject_alt_names = vec![rcgen::SanType::DnsName(name)];
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.extended_key_usages =
+            vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
+        let key = KeyPair::generate().map_err(Error::certificate)?;
+        let certificate = params.signed_by(&key, &self.issuer).map_err(Error::certificate)?;
+        Ok(Leaf { certificate: certificate.into(), key: PrivateKeyDer::Pkcs8(key.serialize_der().into()) })
+    }
+}
+
+impl PartialEq for Authority {
+    fn eq(&self, other: &Self) -> bool {
+        self.certificate_pem == other.certificate_pem
+    }
+}
+
+/// Leaves the key out.
+impl fmt::Debug for Authority {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Authority").finish_non_exhaustive()
+    }
+}
+
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but kube already links it")]
+pub(crate) fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+/// The name in a node's certificate. It is a digest, since TLS refuses some valid node names, such as `node.1`.
+pub(crate) fn certified_name(node: &str) -> String {
+    let hash = digest(&SHA256, node.trim_end_matches('.').to_ascii_lowercase().as_bytes());
+    let label: String = hash.as_ref()[..20].iter().map(|byte| format!("{byte:02x}")).collect();
+    format!("{label}.node.tracer")
+}
+
+/// Leaves name their issuer by these, so its name may never change between releases.
+fn authority_params() -> CertificateParams {
+    let mut params = params("tracer authority", SystemTime::now(), AUTHORITY_LIFETIME);
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+    params
+}
+
+fn params(common_name: &str, now: SystemTime, lifetime: Duration) -> CertificateParams {
+    let now =
+        rcgen::date_time_ymd(1970, 1, 1) + now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    let mut params = CertificateParams::default();
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, common_name);
+    params.not_before = now - MAX_CLOCK_SKEW;
+    params.not_after = now + lifetime + MAX_CLOCK_SKEW;
+    params
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_gives_back_the_same_authority_even_with_crlf() {
+        let authority = Authority::generate().unwrap();
+        let mut secret = authority.to_secret();
+        assert_eq!(Authority::from_secret(&secret).unwrap(), authority);
+        for value in secret.values_mut() {
+            *value = String::from_utf8_lossy(value).replace('\n', "\r\n").into_bytes();
+        }
+        assert!(Authority::from_secret(&secret).is_ok());
+    }
+
+    #[test]
+    fn a_damaged_secret_says_what_is_wrong() {
+        let other = Authority::generate().unwrap().to_secret();
+        for (entry, value, expected) in [
+            (KEY_ENTRY, None, "it has no ca.key"),
+            (KEY_ENTRY, Some(vec![0xff]), "ca.key is not a PKCS #8 key"),
+            (CERTIFICATE_ENTRY, Some(vec![]), "ca.crt is not a certificate"),
+            (KEY_ENTRY, Some(other[KEY_ENTRY].clone()), "is not the one that was made with"),
+        ] {
+            let mut secret = Authority::generate().unwrap().to_secret();
+            secret.remove(entry);
+            secret.extend(value.map(|value| (entry.to_owned(), value)));
+            let message = Authority::from_secret(&secret).unwrap_err().to_string();
+            assert!(message.contains(expected), "{message}");
+        }
+    }
+
+    #[test]
+    fn a_leaf_holds_within_the_clock_skew_and_no_further() {
+        let authority = Authority::generate().unwrap();
+        let accepted = |issued| {
+            let leaf = authority.issue("node", issued).unwrap();
+            authority.verifier.verify_client_cert(&leaf.certificate, &[], UnixTime::now()).is_ok()
+        };
+        let (now, minute) = (SystemTime::now(), Duration::from_mins(1));
+        assert!(accepted(now + MAX_CLOCK_SKEW - minute));
+        assert!(!accepted(now + MAX_CLOCK_SKEW + minute));
+        assert!(accepted(now - MAX_CLOCK_SKEW - RENEW_AFTER + minute));
+        assert!(!accepted(now - MAX_CLOCK_SKEW - RENEW_AFTER - minute));
+    }
+}

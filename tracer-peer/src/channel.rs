@@ -1,0 +1,140 @@
+//! JSON messages over a byte stream, each after its length as four big-endian bytes.
+
+use std::{fmt, io};
+
+use bytes::{Buf, BufMut, BytesMut};
+use futures::{SinkExt, StreamExt};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::codec::{Decoder, Encoder, Framed};
+
+use crate::error::{Error, Result};
+
+pub const MAX_FRAME_BYTES: usize = 8 << 20;
+const HEADER_BYTES: usize = size_of::<u32>();
+
+trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
+
+pub struct Channel(Framed<Box<dyn Stream>, Frames>);
+
+impl Channel {
+    pub fn new(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Self {
+        Self(Framed::new(Box::new(stream), Frames))
+    }
+
+    /// Waits while the other end does not read. A message that is too large leaves the channel usable.
+    pub async fn send(&mut self, message: &impl Serialize) -> Result<()> {
+        let frame = serde_json::to_vec(message).map_err(Error::Unwritable)?;
+        self.0.send(frame).await
+    }
+
+    /// The next message, or `None` once the other end has closed. Cancelling it loses nothing, and
+    /// [`Error::Malformed`] leaves the channel usable.
+    pub async fn recv<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
+        match self.0.next().await {
+            Some(Ok(frame)) => serde_json::from_slice(&frame).map(Some).map_err(Error::Malformed),
+            // A dropped TLS stream says no goodbye. The lengths show whether anything was cut off.
+            Some(Err(Error::Io(cause))) if cause.kind() == io::ErrorKind::UnexpectedEof => {
+                if self.0.read_buffer().is_empty() { Ok(None) } else { Err(Error::Truncated) }
+            }
+            Some(Err(error)) => Err(error),
+            None => Ok(None),
+        }
+    }
+}
+
+impl fmt::Debug for Channel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Channel").finish_non_exhaustive()
+    }
+}
+
+/// Unlike `LengthDelimitedCodec`, it takes memory only for bytes that have arrived.
+struct Frames;
+
+impl Decoder for Frames {
+    type Item = BytesMut;
+    type Error = Error;
+
+    fn decode(&mut self, buffer: &mut BytesMut) -> Result<Option<BytesMut>> {
+        let Some(header) = buffer.first_chunk::<HEADER_BYTES>() else { return Ok(None) };
+        let length = u32::from_be_bytes(*header) as usize;
+        if length > MAX_FRAME_BYTES {
+            return Err(Error::TooLarge(length));
+        }
+        if buffer.len() < HEADER_BYTES + length {
+            return Ok(None);
+        }
+        buffer.advance(HEADER_BYTES);
+        Ok(Some(buffer.split_to(length)))
+    }
+
+    fn decode_eof(&mut self, buffer: &mut BytesMut) -> Result<Option<BytesMut>> {
+        match self.decode(buffer)? {
+            None if !buffer.is_empty() => Err(Error::Truncated),
+            frame => Ok(frame),
+        }
+    }
+}
+
+impl Encoder<Vec<u8>> for Frames {
+    type Error = Error;
+
+    fn encode(&mut self, frame: Vec<u8>, buffer: &mut BytesMut) -> Result<()> {
+        if frame.len() > MAX_FRAME_BYTES {
+            return Err(Error::TooLarge(frame.len()));
+        }
+        buffer.put_u32(frame.len() as u32);
+        buffer.put_slice(&frame);
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+    use serde_json::Value;
+    use tokio::io::{AsyncWriteExt, duplex};
+
+    use super::*;
+
+    async fn fed(bytes: &[u8]) -> Channel {
+        let (mut writer, reader) = duplex(bytes.len());
+        writer.write_all(bytes).await.unwrap();
+        Channel::new(reader)
+    }
+
+    #[tokio::test]
+    async fn a_cancelled_recv_loses_nothing() {
+        let (mut writer, reader) = duplex(64);
+        let mut channel = Channel::new(reader);
+        for byte in b"\0\0\0\x03123" {
+            assert!(channel.recv::<u32>().now_or_never().is_none());
+            writer.write_u8(*byte).await.unwrap();
+        }
+        drop(writer);
+        assert_eq!(channel.recv().await.unwrap(), Some(123));
+        assert_eq!(channel.recv::<u32>().await.unwrap(), None);
+    }
+
+    #[tokio::test]
+    async fn bad_frames_are_named() {
+        assert!(matches!(fed(b"GET ").await.recv::<Value>().await, Err(Error::TooLarge(_))));
+        assert!(matches!(fed(b"\0\0\0\x05").await.recv::<Value>().await, Err(Error::Truncated)));
+        let nested = [&100_000_u32.to_be_bytes()[..], &[b'['; 100_000], b"\0\0\0\x017"].concat();
+        let mut channel = fed(&nested).await;
+        assert!(matches!(channel.recv::<Value>().await, Err(Error::Malformed(_))));
+        assert_eq!(channel.recv().await.unwrap(), Some(7));
+    }
+
+    #[tokio::test]
+    async fn an_oversized_message_is_not_sent() {
+        let (near, far) = duplex(64);
+        let (mut near, mut far) = (Channel::new(near), Channel::new(far));
+        assert!(matches!(near.send(&"x".repeat(MAX_FRAME_BYTES)).await, Err(Error::TooLarge(_))));
+        near.send(&1).await.unwrap();
+        assert_eq!(far.recv().await.unwrap(), Some(1));
+    }
+}

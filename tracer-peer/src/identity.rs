@@ -1,0 +1,95 @@
+//! One node's certificate, renewed as it is used.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::SystemTime;
+
+use rustls::client::Resumption;
+use rustls::version::TLS13;
+use rustls::{ClientConfig, ServerConfig};
+
+use crate::authority::{Authority, Leaf, RENEW_AFTER, provider};
+use crate::error::{Error, Result};
+
+/// Clones share their certificate and their authority.
+#[derive(Clone)]
+pub struct Identity {
+    node: Arc<str>,
+    current: Arc<Mutex<Credentials>>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Credentials {
+    authority: Authority,
+    issued: SystemTime,
+    pub client: Arc<ClientConfig>,
+    pub server: Arc<ServerConfig>,
+}
+
+impl Identity {
+    pub fn new(authority: Authority, node: &str) -> Result<Self> {
+        let credentials = Credentials::issue(authority, node, SystemTime::now())?;
+        Ok(Self { node: node.into(), current: Arc::new(Mutex::new(credentials)) })
+    }
+
+    /// New connections trust only this authority; open ones go on. Returns whether it differs from the last.
+    pub fn replace_authority(&self, authority: Authority) -> Result<bool> {
+        let mut current = self.lock();
+        let differs = current.authority != authority;
+        if differs {
+            *current = Credentials::issue(authority, &self.node, SystemTime::now())?;
+        }
+        Ok(differs)
+    }
+
+    /// Renews the certificate first if it is old, or if the clock was set back to before its issue.
+    pub(crate) fn credentials(&self, now: SystemTime) -> Result<Credentials> {
+        let mut current = self.lock();
+        let age = now.duration_since(current.issued).unwrap_or_else(|early| early.duration());
+        if age >= RENEW_AFTER {
+            *current = Credentials::issue(current.authority.clone(), &self.node, now)?;
+        }
+        Ok(current.clone())
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Credentials> {
+        self.current.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Credentials {
+    fn issue(authority: Authority, node: &str, now: SystemTime) -> Result<Self> {
+        let leaf = authority.issue(node, now)?;
+        let (client, server) = configure(&authority, leaf).map_err(Error::certificate)?;
+        Ok(Self { authority, issued: now, client: Arc::new(client), server: Arc::new(server) })
+    }
+}
+
+/// Sessions are never resumed, so that every connection checks a certificate.
+fn configure(authority: &Authority, leaf: Leaf) -> Result<(ClientConfig, ServerConfig), rustls::Error> {
+    let mut client = ClientConfig::builder_with_provider(provider())
+        .with_protocol_versions(&[&TLS13])?
+        .with_root_certificates(authority.roots.clone())
+        .with_client_auth_cert(vec![leaf.certificate.clone()], leaf.key.clone_key())?;
+    client.resumption = Resumption::disabled();
+    let mut server = ServerConfig::builder_with_provider(provider())
+        .with_protocol_versions(&[&TLS13])?
+        .with_client_cert_verifier(authority.verifier.clone())
+        .with_single_cert(vec![leaf.certificate], leaf.key)?;
+    server.send_tls13_tickets = 0;
+    Ok((client, server))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_renews_when_old_or_when_the_clock_goes_back() {
+        let identity = Identity::new(Authority::generate().unwrap(), "node").unwrap();
+        let start = identity.lock().issued;
+        let issued = |now| identity.credentials(now).unwrap().issued;
+        assert_eq!(issued(start + RENEW_AFTER / 2), start);
+        assert_eq!(issued(start + RENEW_AFTER), start + RENEW_AFTER);
+        assert_eq!(issued(start - RENEW_AFTER), start - RENEW_AFTER);
+    }
+}
