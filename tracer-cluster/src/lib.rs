@@ -1,1 +1,20 @@
 //! Keeps the cluster's objects at hand.
+//!
+//! Watches feed a synchronous index of cut-down objects: this node's pods, and every Service, EndpointSlice,
+//! Node, NetworkPolicy and Namespace. Other nodes' pods are fetched when somebody asks for them.
+
+mod cluster;
+mod config;
+mod convert;
+mod discovery;
+mod error;
+mod fetch;
+mod health;
+mod index;
+mod pods;
+mod secret;
+mod watch;
+mod workload;
+
+pub use cluster::{Cluster, Options};
+pub use error::{Error, Result};

@@ -1,0 +1,162 @@
+//! The handle, and the lookups that need no API call.
+
+use std::net::IpAddr;
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::api::networking::v1::NetworkPolicy;
+use tokio::task::JoinSet;
+use tracer_evidence::Timestamp;
+use tracer_evidence::cluster::{Holder, Lookup, Name, Node, Pod, Service};
+use tracer_evidence::names::nearest;
+use tracer_evidence::packet::Source;
+use tracer_evidence::policy::NamespacePolicies;
+
+use crate::config::{self, Server};
+use crate::error::{Error, Result};
+use crate::fetch::Fetcher;
+use crate::health::{Feed, Health};
+use crate::index::Index;
+use crate::{discovery, watch};
+
+/// The longest name that Kubernetes gives an object.
+pub(crate) const MAX_NAME_LENGTH: usize = 253;
+/// The longest `NAMESPACE/NAME`.
+const MAX_FULL_NAME_LENGTH: usize = 63 + 1 + MAX_NAME_LENGTH;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// The node whose pods are watched.
+    pub node: String,
+    /// Replaces the configured address of the API server.
+    pub api_server: Option<String>,
+}
+
+/// Clones share one index. The watches end when the last clone is dropped.
+///
+/// A lookup fails, rather than call something missing, if its watch has never synced. Later outages leave the
+/// index answering from what it last saw, and show in [`Cluster::sources`].
+#[derive(Clone)]
+pub struct Cluster {
+    pub(crate) state: Arc<State>,
+    pub(crate) fetcher: Fetcher,
+    _watches: Arc<JoinSet<()>>,
+}
+
+/// What the watches and the lookups share.
+pub(crate) struct State {
+    pub server: Server,
+    pub health: tokio::sync::watch::Sender<Health>,
+    index: RwLock<Index>,
+}
+
+impl State {
+    pub fn index(&self) -> RwLockReadGuard<'_, Index> {
+        self.index.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn index_mut(&self) -> RwLockWriteGuard<'_, Index> {
+        self.index.write().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn report(&self, feed: Feed, problem: Option<Error>) {
+        self.health.send_modify(|health| health.set_problem(feed, problem));
+    }
+}
+
+impl Cluster {
+    /// Starts the watches, with KUBECONFIG if it is set and else with the pod's service account.
+    /// It does not wait for the API server, and fails only for want of a usable configuration.
+    pub async fn connect(options: Options) -> Result<Self> {
+        Self::with_config(config::load(options.api_server.as_deref()).await?, &options.node)
+    }
+
+    /// As [`Cluster::connect`], with a configuration of the caller's. Needs a tokio runtime.
+    pub fn with_config(config: kube::Config, node: &str) -> Result<Self> {
+        let server = Server::new(config)?;
+        let state =
+            Arc::new(State { server: server.clone(), health: Default::default(), index: Default::default() });
+        let on_this_node = format!("spec.nodeName={}", node.to_ascii_lowercase());
+        let mut watches = JoinSet::new();
+        watches.spawn(watch::run::<core::Pod>(state.clone(), Some(on_this_node)));
+        watches.spawn(watch::run::<core::Service>(state.clone(), None));
+        watches.spawn(watch::run::<EndpointSlice>(state.clone(), None));
+        watches.spawn(watch::run::<core::Node>(state.clone(), None));
+        watches.spawn(watch::run::<NetworkPolicy>(state.clone(), None));
+        watches.spawn(watch::run::<core::Namespace>(state.clone(), None));
+        watches.spawn(discovery::run(state.clone()));
+        Ok(Self { state, fetcher: Fetcher::new(server), _watches: Arc::new(watches) })
+    }
+
+    /// Waits until everything has been read once, and says whether that happened in time.
+    pub async fn synced(&self, timeout: Duration) -> bool {
+        let mut health = self.state.health.subscribe();
+        tokio::time::timeout(timeout, health.wait_for(Health::is_synced)).await.is_ok()
+    }
+
+    pub fn sources(&self) -> Vec<Source> {
+        self.state.health.borrow().sources()
+    }
+
+    pub fn service(&self, name: &Name) -> Result<Lookup<Service>> {
+        let index = self.index(&[Feed::Services, Feed::Slices])?;
+        if let Some(service) = index.service(name, Timestamp::now()) {
+            return Ok(Lookup::Found(service));
+        }
+        let known = index.services.names().map(Name::to_string).collect();
+        drop(index);
+        Ok(missing(&name.to_string(), known))
+    }
+
+    /// The Services of that name in any namespace.
+    pub fn services_named(&self, name: &str) -> Result<Vec<Name>> {
+        let index = self.index(&[Feed::Services])?;
+        Ok(index.services.names().filter(|known| known.name.eq_ignore_ascii_case(name)).cloned().collect())
+    }
+
+    pub fn node(&self, name: &str) -> Result<Lookup<Node>> {
+        let index = self.index(&[Feed::Nodes])?;
+        if let Some(node) = index.nodes.get(&name.to_ascii_lowercase()) {
+            return Ok(Lookup::Found(node.clone()));
+        }
+        let known = index.nodes.iter().map(|node| node.name.clone()).collect();
+        drop(index);
+        Ok(missing(name, known))
+    }
+
+    /// In order of name.
+    pub fn nodes(&self) -> Result<Vec<Node>> {
+        Ok(self.index(&[Feed::Nodes])?.nodes.iter().cloned().collect())
+    }
+
+    /// This node's pods, finished ones too, in order of name.
+    pub fn local_pods(&self) -> Result<Vec<Pod>> {
+        Ok(self.index(&[Feed::Pods])?.pods.iter().cloned().collect())
+    }
+
+    pub fn policies(&self, namespace: &str) -> Result<NamespacePolicies> {
+        Ok(self.index(&[Feed::Policies, Feed::Namespaces])?.policies.of(namespace))
+    }
+
+    /// What the index alone knows of an address.
+    ///
+    /// Another node's pod is known only if it is an endpoint, and then only by name, node, address and readiness.
+    /// Such a pod has an empty `uid` and no labels, so it serves to name things and not to judge policy.
+    pub fn holder_cached(&self, address: IpAddr, port: u16) -> Result<Holder> {
+        let index = self.index(&[Feed::Pods, Feed::Services, Feed::Slices, Feed::Nodes])?;
+        Ok(index.holder(address.to_canonical(), port, Timestamp::now()))
+    }
+
+    pub(crate) fn index(&self, feeds: &[Feed]) -> Result<RwLockReadGuard<'_, Index>> {
+        self.state.health.borrow().require(feeds)?;
+        Ok(self.state.index())
+    }
+}
+
+pub(crate) fn missing<T>(wanted: &str, known: Vec<String>) -> Lookup<T> {
+    // Comparing names takes time by their length, and this one may come from a packet.
+    let wanted: String = wanted.chars().take(MAX_FULL_NAME_LENGTH).collect();
+    Lookup::Missing { nearest: nearest(&wanted.to_ascii_lowercase(), known) }
+}

@@ -1,0 +1,70 @@
+//! Cuts the API's objects down to the evidence types. What cannot be parsed is left out.
+
+mod pod;
+mod policy;
+mod service;
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::api::ObjectMeta;
+use tracer_evidence::cluster::{Name, Node, PortRef};
+use tracer_evidence::net::Protocol;
+
+pub use pod::{TEMPLATE_HASH_LABEL, pod};
+pub use policy::policy;
+pub use service::{service, slice};
+
+/// An object of the whole cluster has an empty namespace.
+pub fn name_of(metadata: &ObjectMeta) -> Name {
+    Name::new(metadata.namespace.as_deref().unwrap_or_default(), metadata.name.as_deref().unwrap_or_default())
+}
+
+pub fn node(node: core::Node) -> Node {
+    let (spec, status) = (node.spec.unwrap_or_default(), node.status.unwrap_or_default());
+    let mut listed = status.addresses.unwrap_or_default();
+    listed.sort_by_key(|entry| entry.type_ != "InternalIP");
+    let mut addresses = Vec::new();
+    for address in listed.iter().filter_map(|entry| address(&entry.address)) {
+        if !addresses.contains(&address) {
+            addresses.push(address);
+        }
+    }
+    let ranges = spec.pod_cidrs.unwrap_or_else(|| spec.pod_cidr.into_iter().collect());
+    Node {
+        name: node.metadata.name.unwrap_or_default(),
+        addresses,
+        pod_ranges: ranges.iter().filter_map(|text| range(text)).collect(),
+        ready: status.conditions.iter().flatten().any(|is| is.type_ == "Ready" && is.status == "True"),
+    }
+}
+
+fn address(text: &str) -> Option<IpAddr> {
+    text.parse().ok().map(|address: IpAddr| address.to_canonical())
+}
+
+/// The API allows spaces around a source range, and host bits in any.
+fn range(text: &str) -> Option<IpNet> {
+    text.trim().parse().ok().map(|range: IpNet| range.trunc())
+}
+
+fn port(number: i32) -> Option<u16> {
+    u16::try_from(number).ok().filter(|port| *port != 0)
+}
+
+fn port_ref(value: IntOrString) -> Option<PortRef> {
+    match value {
+        IntOrString::Int(number) => port(number).map(PortRef::Number),
+        IntOrString::String(name) => (!name.is_empty()).then_some(PortRef::Name(name)),
+    }
+}
+
+fn protocol(text: Option<&str>) -> Protocol {
+    match text {
+        Some("UDP") => Protocol::Udp,
+        Some("SCTP") => Protocol::Sctp,
+        _ => Protocol::Tcp,
+    }
+}

@@ -1,0 +1,130 @@
+//! Pods and their containers.
+
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::api::ObjectMeta;
+use tracer_evidence::cluster::{Container, ContainerPort, Exit, Phase, Pod, Workload};
+
+use super::{address, name_of, port, protocol};
+
+pub const TEMPLATE_HASH_LABEL: &str = "pod-template-hash";
+/// On the API's mirror of a static pod: the UID that the kubelet uses.
+const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
+const DEFAULT_CONTAINER_ANNOTATION: &str = "kubectl.kubernetes.io/default-container";
+
+pub fn pod(pod: core::Pod) -> Pod {
+    let (metadata, spec, status) =
+        (pod.metadata, pod.spec.unwrap_or_default(), pod.status.unwrap_or_default());
+    let annotation = |key: &str| metadata.annotations.as_ref()?.get(key);
+    let condition = |kind: &str| status.conditions.iter().flatten().find(|condition| condition.type_ == kind);
+    let why_not = |kind: &str| {
+        let unmet = condition(kind).filter(|condition| condition.status != "True")?;
+        unmet.message.clone().or_else(|| unmet.reason.clone())
+    };
+
+    let init_containers = || spec.init_containers.iter().flatten();
+    let chosen = annotation(DEFAULT_CONTAINER_ANNOTATION)
+        .and_then(|name| spec.containers.iter().chain(init_containers()).find(|each| each.name == *name));
+    let default_container = chosen.or(spec.containers.first());
+    let run_as_user = default_container
+        .and_then(|container| container.security_context.as_ref()?.run_as_user)
+        .or_else(|| spec.security_context.as_ref()?.run_as_user);
+    let containers = init_containers()
+        .map(|each| container(each, each.restart_policy.as_deref() != Some("Always"), &status))
+        .chain(spec.containers.iter().map(|each| container(each, false, &status)));
+
+    Pod {
+        name: name_of(&metadata),
+        uid: annotation(MIRROR_ANNOTATION).or(metadata.uid.as_ref()).cloned().unwrap_or_default(),
+        labels: metadata.labels.clone().unwrap_or_default(),
+        node: spec.node_name.clone().filter(|node| !node.is_empty()),
+        addresses: match &status.pod_ips {
+            Some(all) => all.iter().filter_map(|each| address(&each.ip)).collect(),
+            None => status.pod_ip.as_deref().and_then(address).into_iter().collect(),
+        },
+        host_network: spec.host_network.unwrap_or(false),
+        dns_policy: spec.dns_policy.clone().unwrap_or_else(|| "ClusterFirst".to_owned()),
+        workload: workload(&metadata),
+        phase: match status.phase.as_deref() {
+            Some("Running" | "Unknown") => Phase::Running,
+            Some("Succeeded" | "Failed") => Phase::Finished,
+            _ => Phase::Pending,
+        },
+        ready: condition("Ready").is_some_and(|condition| condition.status == "True"),
+        unready_message: why_not("Ready"),
+        unschedulable: why_not("PodScheduled"),
+        terminating: metadata.deletion_timestamp.is_some(),
+        run_as_user: run_as_user.and_then(|user| user.try_into().ok()),
+        default_container: default_container.map(|container| container.name.clone()).unwrap_or_default(),
+        containers: containers.collect(),
+    }
+}
+
+fn workload(metadata: &ObjectMeta) -> Option<Workload> {
+    let mut owners = metadata.owner_references.iter().flatten();
+    // A static pod's controller is its node.
+    let owner = owners.find(|owner| owner.controller == Some(true) && owner.kind != "Node")?;
+    // A Deployment names each ReplicaSet after itself and the hash of its template.
+    let hash = metadata.labels.as_ref().and_then(|labels| labels.get(TEMPLATE_HASH_LABEL));
+    Some(match hash.and_then(|hash| owner.name.strip_suffix(hash.as_str())?.strip_suffix('-')) {
+        Some(name) if owner.kind == "ReplicaSet" => Workload { kind: "Deployment".into(), name: name.into() },
+        _ => Workload { kind: owner.kind.clone(), name: owner.name.clone() },
+    })
+}
+
+fn container(spec: &core::Container, init: bool, pod: &core::PodStatus) -> Container {
+    let mut statuses = pod.init_container_statuses.iter().chain(&pod.container_statuses).flatten();
+    let status = statuses.find(|status| status.name == spec.name);
+    let state = status.and_then(|status| status.state.as_ref());
+    let last_state = status.and_then(|status| status.last_state.as_ref());
+    let exit = state.into_iter().chain(last_state).find_map(|state| state.terminated.as_ref());
+    let ready = status.is_some_and(|status| status.ready);
+    let started = status.is_some_and(|status| status.started == Some(true));
+    Container {
+        name: spec.name.clone(),
+        init,
+        ports: spec.ports.iter().flatten().filter_map(container_port).collect(),
+        ready,
+        running: state.is_some_and(|state| state.running.is_some()),
+        waiting: state.and_then(|state| state.waiting.as_ref()?.reason.clone()),
+        restarts: status.and_then(|status| status.restart_count.try_into().ok()).unwrap_or(0),
+        last_exit: exit.map(|exit| Exit {
+            code: exit.exit_code,
+            reason: exit.reason.clone(),
+            at: exit.finished_at.as_ref().map(|time| time.0),
+        }),
+        probe: match (&spec.startup_probe, &spec.readiness_probe) {
+            _ if ready => None,
+            (Some(probe), _) if !started => Some(format!("startup probe ({})", describe(probe))),
+            (_, probe) => probe.as_ref().map(|probe| format!("readiness probe ({})", describe(probe))),
+        },
+    }
+}
+
+fn container_port(declared: &core::ContainerPort) -> Option<ContainerPort> {
+    Some(ContainerPort {
+        name: declared.name.clone(),
+        port: port(declared.container_port)?,
+        protocol: protocol(declared.protocol.as_deref()),
+        host_port: declared.host_port.and_then(port),
+    })
+}
+
+/// A command's arguments and a URL's query are left out, since they may hold a password.
+fn describe(probe: &core::Probe) -> String {
+    let port = |port: &IntOrString| match port {
+        IntOrString::Int(number) => number.to_string(),
+        IntOrString::String(name) => name.clone(),
+    };
+    if let Some(http) = &probe.http_get {
+        let path = http.path.as_deref().and_then(|path| path.split('?').next()).unwrap_or("/");
+        format!("{} GET {path} on port {}", http.scheme.as_deref().unwrap_or("HTTP"), port(&http.port))
+    } else if let Some(tcp) = &probe.tcp_socket {
+        format!("TCP port {}", port(&tcp.port))
+    } else if let Some(grpc) = &probe.grpc {
+        format!("gRPC port {}", grpc.port)
+    } else {
+        let program = probe.exec.as_ref().and_then(|exec| exec.command.as_ref()?.first());
+        program.map_or_else(|| "of an unknown kind".to_owned(), |program| format!("command {program}"))
+    }
+}

@@ -1,0 +1,77 @@
+//! Services and their EndpointSlices.
+
+use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::api::discovery::v1 as discovery;
+use tracer_evidence::cluster::{Name, PortRef, Service, ServicePort};
+
+use super::{address, name_of, port, port_ref, protocol, range};
+use crate::index::{Member, Slice};
+
+const PROXY_NAME_LABEL: &str = "service.kubernetes.io/service-proxy-name";
+const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";
+
+/// Without its endpoints.
+pub fn service(service: core::Service) -> Service {
+    let spec = service.spec.unwrap_or_default();
+    let is = |field: &Option<String>, value: &str| field.as_deref() == Some(value);
+    let addresses = |texts: Vec<String>| texts.iter().filter_map(|text| address(text)).collect();
+    let ingress = service.status.and_then(|status| status.load_balancer?.ingress).unwrap_or_default();
+    Service {
+        name: name_of(&service.metadata),
+        cluster_ips: addresses(spec.cluster_ips.unwrap_or_else(|| spec.cluster_ip.into_iter().collect())),
+        external_name: spec.external_name.filter(|_| is(&spec.type_, "ExternalName")),
+        external_ips: addresses(spec.external_ips.unwrap_or_default()),
+        load_balancer_ips: addresses(ingress.into_iter().filter_map(|entry| entry.ip).collect()),
+        source_ranges: spec
+            .load_balancer_source_ranges
+            .iter()
+            .flatten()
+            .filter_map(|text| range(text))
+            .collect(),
+        selector: spec.selector.unwrap_or_default(),
+        ports: spec.ports.into_iter().flatten().filter_map(service_port).collect(),
+        internal_traffic_local: is(&spec.internal_traffic_policy, "Local"),
+        external_traffic_local: is(&spec.external_traffic_policy, "Local"),
+        sticky: is(&spec.session_affinity, "ClientIP"),
+        proxy_name: service.metadata.labels.and_then(|mut labels| labels.remove(PROXY_NAME_LABEL)),
+        ..Service::default()
+    }
+}
+
+fn service_port(declared: core::ServicePort) -> Option<ServicePort> {
+    let number = port(declared.port)?;
+    Some(ServicePort {
+        name: declared.name.unwrap_or_default(),
+        protocol: protocol(declared.protocol.as_deref()),
+        port: number,
+        target: declared.target_port.and_then(port_ref).unwrap_or(PortRef::Number(number)),
+        node_port: declared.node_port.and_then(port),
+    })
+}
+
+/// `None` if it belongs to no Service.
+pub fn slice(slice: discovery::EndpointSlice) -> Option<Slice> {
+    let service = Name::new(slice.metadata.namespace?, slice.metadata.labels?.remove(SERVICE_NAME_LABEL)?);
+    let ports = slice.ports.into_iter().flatten();
+    let ports = ports.filter_map(|each| Some((each.name.unwrap_or_default(), port(each.port?)?))).collect();
+    let mut members: Vec<_> = slice.endpoints.into_iter().filter_map(|each| member(each, &service)).collect();
+    members.sort_by_key(|member| member.address);
+    Some(Slice { service, ports, members: members.into() })
+}
+
+fn member(endpoint: discovery::Endpoint, service: &Name) -> Option<Member> {
+    let conditions = endpoint.conditions.unwrap_or_default();
+    let pod = endpoint.target_ref.filter(|target| target.kind.as_deref() == Some("Pod"));
+    let (namespace, pod) = pod.map_or((None, None), |target| (target.namespace, target.name));
+    let ready = conditions.ready.unwrap_or(true);
+    Some(Member {
+        // kube-proxy uses only the first.
+        address: address(endpoint.addresses.first()?)?,
+        pod: pod.map(Into::into),
+        namespace: namespace.filter(|namespace| *namespace != service.namespace).map(Into::into),
+        node: endpoint.node_name.map(Into::into),
+        ready,
+        serving: conditions.serving.unwrap_or(ready),
+        terminating: conditions.terminating.unwrap_or(false),
+    })
+}

@@ -1,0 +1,155 @@
+//! Requests for other nodes' pods: timed, capped, shared and briefly cached.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared};
+use k8s_openapi::api::core::v1 as core;
+use kube::Api;
+use kube::api::ListParams;
+use tokio::sync::Semaphore;
+use tracer_evidence::cluster::{Labels, Name, PodList};
+
+use crate::cluster::MAX_NAME_LENGTH;
+use crate::config::Server;
+use crate::convert;
+use crate::error::{Error, Result};
+
+/// The most pods that one answer holds.
+pub const MAX_PODS: usize = 2000;
+const PAGE_SIZE: u32 = 250;
+const TIMEOUT: Duration = Duration::from_secs(3);
+/// How long an answer, or a failure, is given to whoever asks the same.
+const CACHE_TIME: Duration = Duration::from_secs(1);
+const MAX_IN_FLIGHT: usize = 8;
+/// Queries that wait, run or are cached. With `CACHE_TIME` it also bounds their rate.
+const MAX_QUERIES: usize = 128;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Query {
+    One(Name),
+    /// The pods of a namespace that have these labels.
+    Namespace(String, Labels),
+    /// The pods of this name in any namespace.
+    Named(String),
+    /// The pods whose first address this is.
+    Address(IpAddr),
+    Node(String),
+}
+
+type Answer = Shared<BoxFuture<'static, Result<Arc<PodList>>>>;
+
+#[derive(Clone)]
+pub struct Fetcher(Arc<Inner>);
+
+struct Inner {
+    server: Server,
+    answers: Mutex<HashMap<Query, Answer>>,
+    slots: Semaphore,
+}
+
+impl Fetcher {
+    pub fn new(server: Server) -> Self {
+        Self(Arc::new(Inner { server, answers: Mutex::default(), slots: Semaphore::new(MAX_IN_FLIGHT) }))
+    }
+
+    pub async fn fetch(&self, query: Query) -> Result<Arc<PodList>> {
+        if !query.is_well_formed() {
+            return Ok(Arc::default());
+        }
+        self.join(query)?.await
+    }
+
+    fn join(&self, query: Query) -> Result<Answer> {
+        let mut answers = self.answers();
+        if let Some(answer) = answers.get(&query) {
+            return Ok(answer.clone());
+        }
+        if answers.len() >= MAX_QUERIES {
+            return Err(Error::Busy);
+        }
+        let answer = self.clone().ask(query.clone()).boxed().shared();
+        answers.insert(query.clone(), answer.clone());
+
+        // A task of its own finishes the request even if every caller gives up.
+        let (fetcher, request) = (self.clone(), answer.clone());
+        tokio::spawn(async move {
+            let _ = request.await;
+            tokio::time::sleep(CACHE_TIME).await;
+            fetcher.answers().remove(&query);
+        });
+        Ok(answer)
+    }
+
+    async fn ask(self, query: Query) -> Result<Arc<PodList>> {
+        let Inner { server, slots, .. } = &*self.0;
+        let verb = if matches!(query, Query::One(_)) { "get" } else { "list" };
+        let call = async {
+            let _slot = slots.acquire().await;
+            query.send(server.client.clone()).await
+        };
+        server.request(verb, "pods").within(TIMEOUT, call).await.map(Arc::new)
+    }
+
+    fn answers(&self) -> MutexGuard<'_, HashMap<Query, Answer>> {
+        self.0.answers.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Query {
+    /// Names go into a URL. One that no object can have is not sent.
+    fn is_well_formed(&self) -> bool {
+        match self {
+            Self::One(name) => is_object_name(&name.namespace) && is_object_name(&name.name),
+            Self::Namespace(name, _) | Self::Named(name) | Self::Node(name) => is_object_name(name),
+            Self::Address(_) => true,
+        }
+    }
+
+    async fn send(&self, client: kube::Client) -> kube::Result<PodList> {
+        // Selecting by field across namespaces must come from the server's cache: in etcd it reads every pod.
+        let by_field = |selector: String| ListParams::default().fields(&selector).match_any();
+        match self {
+            Self::One(name) => {
+                let pod = Api::<core::Pod>::namespaced(client, &name.namespace).get_opt(&name.name).await?;
+                Ok(PodList { pods: pod.into_iter().map(convert::pod).collect(), truncated: false })
+            }
+            Self::Namespace(namespace, labels) => {
+                let terms: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+                let params = ListParams::default().labels(&terms.join(",")).limit(PAGE_SIZE);
+                list(Api::namespaced(client, namespace), params).await
+            }
+            Self::Named(name) => list(Api::all(client), by_field(format!("metadata.name={name}"))).await,
+            Self::Address(address) => {
+                list(Api::all(client), by_field(format!("status.podIP={address}"))).await
+            }
+            Self::Node(node) => list(Api::all(client), by_field(format!("spec.nodeName={node}"))).await,
+        }
+    }
+}
+
+async fn list(api: Api<core::Pod>, mut params: ListParams) -> kube::Result<PodList> {
+    let mut pods = Vec::new();
+    loop {
+        let page = api.list(&params).await?;
+        pods.extend(page.items.into_iter().map(convert::pod));
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        let has_more = params.continue_token.is_some();
+        if !has_more || pods.len() >= MAX_PODS {
+            let truncated = has_more || pods.len() > MAX_PODS;
+            pods.sort_by(|a, b| a.name.cmp(&b.name));
+            pods.truncate(MAX_PODS);
+            return Ok(PodList { pods, truncated });
+        }
+    }
+}
+
+fn is_object_name(name: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    name.len() <= MAX_NAME_LENGTH
+        && name.starts_with(is_plain)
+        && name.chars().all(|c| is_plain(c) || c == '-' || c == '.')
+}

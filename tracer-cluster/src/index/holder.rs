@@ -1,0 +1,113 @@
+//! Whose an address is.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use tracer_evidence::Timestamp;
+use tracer_evidence::cluster::{Departed, Holder, Name, Phase, Pod, Service};
+
+use super::{Index, held_addresses};
+
+/// How many headless Services are given for one address.
+const MAX_HEADLESS: usize = 8;
+/// How many endpoints, besides this node's pods, show where the cluster's pods get their addresses.
+const SAMPLED_ENDPOINTS: usize = 64;
+
+impl Index {
+    pub fn holder(&self, address: IpAddr, port: u16, now: Timestamp) -> Holder {
+        let node = self.nodes.at(address);
+        let has_port = |service: &&Service| service.ports.iter().any(|each| each.port == port);
+        let service = self.services.at(address).find(has_port).or_else(|| match node {
+            // A node's other ports are its own, even where a Service borrows its address.
+            Some(_) => self.services.with_node_port(port),
+            None => self.services.at(address).next(),
+        });
+        let mut holder = Holder {
+            service: service.and_then(|service| self.service(&service.name, now)),
+            node: node.cloned(),
+            range_of: self.nodes.with_range_of(address).cloned(),
+            headless: self.headless_at(address, now),
+            ..Holder::default()
+        };
+        if node.is_none() {
+            holder.pod = self.pods.at(address).cloned().or_else(|| self.endpoint_pod(address));
+            holder.former = self.former(address, holder.pod.as_ref(), now);
+        }
+        holder
+    }
+
+    /// A pod that only left a Service is not its address's former holder.
+    pub fn former(&self, address: IpAddr, present: Option<&Pod>, now: Timestamp) -> Option<Departed> {
+        let former = self.formers.get(address, now)?;
+        (former.pod.as_ref() != present.map(|pod| &pod.name)).then(|| former.clone())
+    }
+
+    /// Whether the API server is worth asking for a pod with this address.
+    pub fn may_be_pod(&self, address: IpAddr) -> bool {
+        if self.nodes.with_range_of(address).is_some() {
+            return true;
+        }
+        let known = self.sample_of_pods();
+        // Calico and the clouds' plugins ignore nodes' ranges, or there are none.
+        let ranges_hold =
+            |(pod, node): &(IpAddr, &str)| self.nodes.with_range_of(*pod).is_some_and(|of| of.name == *node);
+        if !known.is_empty() && known.iter().all(ranges_hold) {
+            return false;
+        }
+        is_private(address) || known.iter().any(|(pod, _)| is_near(*pod, address))
+    }
+
+    /// Addresses of pods, each with its node.
+    fn sample_of_pods(&self) -> Vec<(IpAddr, &str)> {
+        let local = self.pods.iter().flat_map(|pod| {
+            held_addresses(pod).iter().filter_map(|address| Some((*address, pod.node.as_deref()?)))
+        });
+        let endpoints = self.endpoints.iter().take(SAMPLED_ENDPOINTS).map(|(_, member)| member);
+        let distant = endpoints
+            .filter(|member| member.pod.is_some() && self.nodes.at(member.address).is_none())
+            .filter_map(|member| Some((member.address, member.node.as_deref()?)));
+        local.chain(distant).collect()
+    }
+
+    /// The little that a slice says of another node's pod. A slice may lag behind one of this node's.
+    fn endpoint_pod(&self, address: IpAddr) -> Option<Pod> {
+        let named =
+            self.endpoints.at(address).filter_map(|(slice, member)| Some((slice.pod_of(member)?, member)));
+        let (name, member) = named
+            .filter(|(name, _)| self.pods.get(name).is_none())
+            .min_by_key(|(_, member)| member.terminating)?;
+        Some(Pod {
+            name,
+            node: member.node.as_deref().map(str::to_owned),
+            addresses: vec![address],
+            phase: Phase::Running,
+            ready: member.serving,
+            terminating: member.terminating,
+            ..Pod::default()
+        })
+    }
+
+    fn headless_at(&self, address: IpAddr, now: Timestamp) -> Vec<Service> {
+        let is_headless = |name: &&Name| {
+            let service = self.services.get(name);
+            service.is_some_and(|service| service.cluster_ips.is_empty() && service.external_name.is_none())
+        };
+        let names: BTreeSet<_> =
+            self.endpoints.at(address).map(|(slice, _)| &slice.service).filter(is_headless).collect();
+        names.into_iter().take(MAX_HEADLESS).filter_map(|name| self.service(name, now)).collect()
+    }
+}
+
+fn is_private(address: IpAddr) -> bool {
+    match address {
+        // The second is 100.64.0.0/10, the shared space that many clusters give their pods.
+        IpAddr::V4(address) => address.is_private() || matches!(address.octets(), [100, 64..=127, ..]),
+        IpAddr::V6(address) => address.is_unique_local(),
+    }
+}
+
+/// Whether two public addresses may come from one site's allocation.
+fn is_near(a: IpAddr, b: IpAddr) -> bool {
+    IpNet::new(a, if a.is_ipv4() { 16 } else { 48 }).is_ok_and(|site| site.contains(&b))
+}

@@ -1,0 +1,38 @@
+//! The synchronous index. It knows no client and no clock.
+
+mod apply;
+mod departures;
+mod endpoints;
+mod holder;
+mod keys;
+mod nodes;
+mod pods;
+mod policies;
+mod services;
+
+use tracer_evidence::Timestamp;
+use tracer_evidence::cluster::{Name, Service};
+
+pub use apply::Indexed;
+pub use endpoints::{Member, Slice};
+pub use pods::held_addresses;
+
+#[derive(Default)]
+pub struct Index {
+    pub pods: pods::Pods,
+    pub services: services::Services,
+    pub endpoints: endpoints::Endpoints,
+    pub nodes: nodes::Nodes,
+    pub policies: policies::Policies,
+    formers: departures::Formers,
+}
+
+impl Index {
+    /// With its endpoints, present and departed.
+    pub fn service(&self, name: &Name, now: Timestamp) -> Option<Service> {
+        let mut service = self.services.get(name)?.clone();
+        service.endpoints = self.endpoints.of(name);
+        service.departed.retain(|departed| departures::is_recent(departed, now));
+        Some(service)
+    }
+}

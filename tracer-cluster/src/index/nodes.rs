@@ -1,0 +1,60 @@
+//! Nodes, by name, address and pod range.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use ipnet::IpNet;
+use tracer_evidence::cluster::{Name, Node};
+
+use super::keys::Keys;
+
+#[derive(Default)]
+pub struct Nodes {
+    by_name: BTreeMap<String, Node>,
+    by_address: Keys<IpAddr>,
+    by_range: Keys<IpNet>,
+    /// The prefix lengths that ranges have had; usually one for each family.
+    prefix_lengths: BTreeSet<u8>,
+}
+
+impl Nodes {
+    pub(super) fn insert(&mut self, node: Node) {
+        // Most updates are heartbeats.
+        if self.get(&node.name) == Some(&node) {
+            return;
+        }
+        self.remove(&node.name);
+        let name = Arc::new(Name::new("", &node.name));
+        self.by_address.add(&name, node.addresses.iter().copied());
+        self.by_range.add(&name, node.pod_ranges.iter().copied());
+        self.prefix_lengths.extend(node.pod_ranges.iter().map(IpNet::prefix_len));
+        self.by_name.insert(node.name.clone(), node);
+    }
+
+    pub(super) fn remove(&mut self, name: &str) {
+        let Some(node) = self.by_name.remove(name) else { return };
+        let name = Arc::new(Name::new("", name));
+        self.by_address.remove(&name, node.addresses);
+        self.by_range.remove(&name, node.pod_ranges);
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Node> {
+        self.by_name.get(name)
+    }
+
+    /// A node that was replaced may linger with its successor's address.
+    pub fn at(&self, address: IpAddr) -> Option<&Node> {
+        self.by_address.get(address).filter_map(|name| self.get(&name.name)).min_by_key(|node| !node.ready)
+    }
+
+    /// The node with the narrowest pod range that holds the address.
+    pub fn with_range_of(&self, address: IpAddr) -> Option<&Node> {
+        let ranges = self.prefix_lengths.iter().rev().filter_map(|length| IpNet::new(address, *length).ok());
+        ranges.flat_map(|range| self.by_range.get(range.trunc())).find_map(|name| self.get(&name.name))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Node> {
+        self.by_name.values()
+    }
+}

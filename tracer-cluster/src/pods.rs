@@ -1,0 +1,104 @@
+//! Lookups that may ask the API server for another node's pods.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use tracer_evidence::Timestamp;
+use tracer_evidence::cluster::{Holder, Labels, Lookup, Name, Node, Pod, PodList};
+
+use crate::cluster::{Cluster, missing};
+use crate::error::Result;
+use crate::fetch::Query;
+use crate::health::Feed;
+use crate::index::held_addresses;
+
+/// How many endpoints' pods of other namespaces are weighed as suggestions.
+const MAX_DISTANT_CANDIDATES: usize = 200;
+
+impl Cluster {
+    /// A pod of any node. A miss costs at most three queries.
+    pub async fn pod(&self, name: &Name) -> Result<Lookup<Pod>> {
+        if let Some(pod) = self.find_pod(name).await? {
+            return Ok(Lookup::Found(pod));
+        }
+        let (neighbours, namesakes) = tokio::join!(
+            self.namespace_pods(&name.namespace),
+            self.fetcher.fetch(Query::Named(name.name.to_ascii_lowercase()))
+        );
+        // The pod is known to be missing, so a failure here costs only suggestions.
+        let fetched = [neighbours.unwrap_or_default(), namesakes.unwrap_or_default()];
+        let mut known: BTreeSet<Name> =
+            fetched.iter().flat_map(|list| &list.pods).map(|pod| pod.name.clone()).collect();
+        {
+            let index = self.state.index();
+            known.extend(index.pods.iter().map(|pod| pod.name.clone()));
+            known.extend(index.endpoints.pods_starting_with(&name.name).take(MAX_DISTANT_CANDIDATES));
+        }
+        known.remove(name);
+        Ok(missing(&name.to_string(), known.iter().map(Name::to_string).collect()))
+    }
+
+    /// A namespace's pods, in order of name.
+    pub async fn pods(&self, namespace: &str) -> Result<PodList> {
+        self.namespace_pods(namespace).await.map(Arc::unwrap_or_clone)
+    }
+
+    /// All that the cluster knows of an address. `port` chooses among the Services that share one.
+    ///
+    /// It fails if the address may be that of another node's pod and the API server cannot say.
+    /// [`Cluster::holder_cached`] still answers then.
+    pub async fn holder(&self, address: IpAddr, port: u16) -> Result<Holder> {
+        let address = address.to_canonical();
+        let mut holder = self.holder_cached(address, port)?;
+        let is_settled = {
+            let index = self.state.index();
+            holder.node.is_some()
+                || index.pods.at(address).is_some()
+                || (holder.pod.is_none() && (holder.service.is_some() || !index.may_be_pod(address)))
+        };
+        if !is_settled {
+            let endpoint = holder.pod.take().map(|pod| pod.name);
+            holder.pod = self.distant_pod_at(address, endpoint, holder.range_of.as_ref()).await?;
+            holder.former = self.state.index().former(address, holder.pod.as_ref(), Timestamp::now());
+        }
+        Ok(holder)
+    }
+
+    async fn distant_pod_at(
+        &self,
+        address: IpAddr,
+        endpoint: Option<Name>,
+        range_of: Option<&Node>,
+    ) -> Result<Option<Pod>> {
+        // `status.podIP` is a pod's first address only. One of the second family is looked for on its node.
+        let is_second_family = |node: &&Node| {
+            node.pod_ranges.first().is_some_and(|first| first.addr().is_ipv4() != address.is_ipv4())
+        };
+        let queries = [
+            endpoint.map(Query::One),
+            Some(Query::Address(address)),
+            range_of.filter(is_second_family).map(|node| Query::Node(node.name.clone())),
+        ];
+        for query in queries.into_iter().flatten() {
+            let list = self.fetcher.fetch(query).await?;
+            let holders = list.pods.iter().filter(|pod| held_addresses(pod).contains(&address));
+            if let Some(pod) = holders.min_by_key(|pod| pod.terminating) {
+                return Ok(Some(pod.clone()));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn find_pod(&self, name: &Name) -> Result<Option<Pod>> {
+        let local = self.index(&[Feed::Pods]).ok().and_then(|index| index.pods.get(name).cloned());
+        match local {
+            Some(pod) => Ok(Some(pod)),
+            None => Ok(self.fetcher.fetch(Query::One(name.clone())).await?.pods.first().cloned()),
+        }
+    }
+
+    pub(crate) async fn namespace_pods(&self, namespace: &str) -> Result<Arc<PodList>> {
+        self.fetcher.fetch(Query::Namespace(namespace.to_owned(), Labels::new())).await
+    }
+}

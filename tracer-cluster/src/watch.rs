@@ -1,0 +1,154 @@
+//! Lists and watches one kind of object for ever.
+//!
+//! kube's own `watcher` does not tell when a quiet watch has recovered and puts no limit on a list's time,
+//! so it could not say whether the index is current.
+
+use std::collections::HashSet;
+use std::fmt::Debug;
+use std::hash::{BuildHasher, RandomState};
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use k8s_openapi::serde::de::DeserializeOwned;
+use kube::api::{ListParams, WatchEvent, WatchParams};
+use kube::{Api, Resource};
+use tokio::time::{Instant, sleep, timeout};
+use tracer_evidence::Timestamp;
+
+use crate::cluster::State;
+use crate::convert::name_of;
+use crate::error::{Error, Result};
+use crate::index::Indexed;
+
+/// Whole objects are large, so this bounds the memory that a list takes.
+const PAGE_SIZE: u32 = 250;
+const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
+const OPEN_TIMEOUT: Duration = Duration::from_secs(15);
+/// The server sends a bookmark each minute. A watch that is silent for longer may have lost its connection.
+const MAX_SILENCE: Duration = Duration::from_secs(90);
+const MIN_BACKOFF: Duration = Duration::from_millis(200);
+const MAX_BACKOFF: Duration = Duration::from_secs(15);
+
+pub trait Watched:
+    Indexed + Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static
+{
+}
+
+impl<K> Watched for K where
+    K: Indexed + Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static
+{
+}
+
+pub async fn run<K: Watched>(state: Arc<State>, fields: Option<String>) {
+    let api = Api::<K>::all(state.server.client.clone());
+    let mut watch = Watch { api, state, fields, version: None };
+    let mut backoff = Backoff::default();
+    loop {
+        let started = Instant::now();
+        if let Err(error) = watch.round().await {
+            watch.fail(error);
+        }
+        if started.elapsed() > PAGE_TIMEOUT + MAX_BACKOFF {
+            backoff = Backoff::default();
+        }
+        backoff.wait().await;
+    }
+}
+
+struct Watch<K> {
+    api: Api<K>,
+    state: Arc<State>,
+    fields: Option<String>,
+    /// Where to resume; `None` calls for a list.
+    version: Option<String>,
+}
+
+impl<K: Watched> Watch<K> {
+    async fn round(&mut self) -> Result<()> {
+        let version = match self.version.clone() {
+            Some(version) => version,
+            None => self.list().await?,
+        };
+        self.version = Some(version.clone());
+
+        let request = self.state.server.request("watch", K::FEED.resource());
+        let params = WatchParams { field_selector: self.fields.clone(), ..WatchParams::default() };
+        let mut events = pin!(request.within(OPEN_TIMEOUT, self.api.watch(&params, &version)).await?);
+        self.state.report(K::FEED, None);
+        while let Ok(Some(event)) = timeout(MAX_SILENCE, events.next()).await {
+            self.version = match event.map_err(|error| request.failure(error))? {
+                WatchEvent::Added(object) | WatchEvent::Modified(object) => {
+                    let version = object.meta().resource_version.clone();
+                    object.apply(&mut self.state.index_mut(), Some(Timestamp::now()));
+                    version
+                }
+                WatchEvent::Deleted(object) => {
+                    K::delete(&mut self.state.index_mut(), &name_of(object.meta()), Some(Timestamp::now()));
+                    object.meta().resource_version.clone()
+                }
+                WatchEvent::Bookmark(bookmark) => Some(bookmark.metadata.resource_version),
+                WatchEvent::Error(status) => return Err(request.failure(kube::Error::Api(status))),
+            };
+        }
+        Ok(())
+    }
+
+    /// Applies each page as it comes, so the index answers throughout, and then drops what was not listed.
+    async fn list(&self) -> Result<String> {
+        let request = self.state.server.request("list", K::FEED.resource());
+        let is_relist = self.state.health.borrow().require(&[K::FEED]).is_ok();
+        let now = || is_relist.then(Timestamp::now);
+        let mut params = ListParams {
+            field_selector: self.fields.clone(),
+            limit: Some(PAGE_SIZE),
+            ..ListParams::default()
+        };
+        let mut listed = HashSet::new();
+        loop {
+            let page = request.within(PAGE_TIMEOUT, self.api.list(&params)).await?;
+            for object in page.items {
+                listed.insert(name_of(object.meta()));
+                object.apply(&mut self.state.index_mut(), now());
+            }
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                K::retain(&mut self.state.index_mut(), &listed, now());
+                self.state.health.send_modify(|health| health.set_listed(K::FEED));
+                return Ok(page.metadata.resource_version.unwrap_or_default());
+            }
+        }
+    }
+
+    fn fail(&mut self, error: Error) {
+        // A server that is down or overloaded is spared a list from every node.
+        if !matches!(
+            error,
+            Error::Unreachable { .. } | Error::Unauthorized | Error::Failed { code: 429 | 503, .. }
+        ) {
+            self.version = None;
+        }
+        let has_expired = matches!(error, Error::Failed { code: 410, .. });
+        if !has_expired {
+            self.state.report(K::FEED, Some(error));
+        }
+    }
+}
+
+/// Doubling pauses, each cut by up to half at random so that agents do not come back together.
+pub struct Backoff(Duration);
+
+impl Default for Backoff {
+    fn default() -> Self {
+        Self(MIN_BACKOFF)
+    }
+}
+
+impl Backoff {
+    pub async fn wait(&mut self) {
+        let chance = RandomState::new().hash_one(()) as f64 / u64::MAX as f64;
+        sleep(self.0.mul_f64(1.0 - chance / 2.0)).await;
+        self.0 = (self.0 * 2).min(MAX_BACKOFF);
+    }
+}
