@@ -1,0 +1,145 @@
+//! NetworkPolicy, evaluated as Kubernetes defines it.
+//!
+//! An engine's rules say only that no policy allowed a packet. This says which policies isolate the pod, which
+//! rule came nearest, and what would allow the call.
+
+mod rule;
+mod selector;
+mod suggest;
+#[cfg(test)]
+mod tests;
+mod yaml;
+
+use std::net::IpAddr;
+
+use tracer_evidence::cluster::{Name, Pod};
+use tracer_evidence::net::Protocol;
+use tracer_evidence::policy::{NamespacePolicies, NetworkPolicy, PolicyRule};
+
+/// One end of a call.
+#[derive(Clone, Copy, Debug)]
+pub struct Party<'a> {
+    pub pod: Option<&'a Pod>,
+    pub address: IpAddr,
+    /// The pod's namespace. Without it the pod counts as having no policies, and its namespace only a name.
+    pub namespace: Option<&'a NamespacePolicies>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Call<'a> {
+    pub client: Party<'a>,
+    pub server: Party<'a>,
+    pub protocol: Protocol,
+    /// The server's port, after DNAT.
+    pub port: u16,
+}
+
+/// A call must pass both: the client's egress and the server's ingress.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Egress,
+    Ingress,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Judgement {
+    /// No policy has a say in this call.
+    NotIsolated,
+    Allowed {
+        by: Name,
+    },
+    Denied(Denial),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Denial {
+    /// The policies that select the pod for this side. Never empty.
+    pub isolating: Vec<Name>,
+    /// The rule that came nearest and why it fails, with no capital or full stop. `None` if they have no rules.
+    pub nearest: Option<String>,
+    /// A new NetworkPolicy that allows this side of the call and isolates no further pod.
+    pub yaml: String,
+}
+
+pub fn judge(call: &Call, side: Side) -> Judgement {
+    let Some(pod) = call.subject(side).selectable() else { return Judgement::NotIsolated };
+    let isolating = isolating(call, side);
+    if isolating.is_empty() || call.is_exempt(side) {
+        return Judgement::NotIsolated;
+    }
+    let mut misses = Vec::new();
+    for policy in &isolating {
+        for (number, rule) in (1..).zip(side.rules(policy).unwrap_or_default()) {
+            match rule::miss(rule, &pod.name.namespace, call, side) {
+                None => return Judgement::Allowed { by: policy.name.clone() },
+                Some(miss) => misses.push((miss, number, &policy.name)),
+            }
+        }
+    }
+    let nearest = misses.into_iter().min_by_key(|(miss, ..)| miss.distance);
+    Judgement::Denied(Denial {
+        isolating: isolating.iter().map(|policy| policy.name.clone()).collect(),
+        nearest: nearest
+            .map(|(miss, number, name)| format!("{} rule {number} of {name} {}", side.word(), miss.why)),
+        yaml: yaml::render(&suggest::policy(call, side, pod, &isolating)),
+    })
+}
+
+fn isolating<'a>(call: &Call<'a>, side: Side) -> Vec<&'a NetworkPolicy> {
+    let subject = call.subject(side);
+    let (Some(pod), Some(namespace)) = (subject.selectable(), subject.namespace) else { return Vec::new() };
+    let isolates = |policy: &&NetworkPolicy| {
+        policy.name.namespace == pod.name.namespace
+            && side.rules(policy).is_some()
+            && selector::unmet(&policy.pods, &pod.labels).is_empty()
+    };
+    namespace.policies.iter().filter(isolates).collect()
+}
+
+impl<'a> Party<'a> {
+    /// Its pod, if selectors apply to it. One on the host network is only its node's address.
+    fn selectable(&self) -> Option<&'a Pod> {
+        self.pod.filter(|pod| !pod.host_network)
+    }
+}
+
+impl<'a> Call<'a> {
+    /// The party whose policies decide this side.
+    fn subject(&self, side: Side) -> Party<'a> {
+        match side {
+            Side::Egress => self.client,
+            Side::Ingress => self.server,
+        }
+    }
+
+    /// The party that their rules must match.
+    fn peer(&self, side: Side) -> Party<'a> {
+        match side {
+            Side::Egress => self.server,
+            Side::Ingress => self.client,
+        }
+    }
+
+    /// No policy can keep a pod from itself, or keep out its own node.
+    fn is_exempt(&self, side: Side) -> bool {
+        let (Some(client), Some(server)) = (self.client.pod, self.server.pod) else { return false };
+        let from_own_node = client.host_network && client.node.is_some() && client.node == server.node;
+        client.name == server.name || (side == Side::Ingress && from_own_node)
+    }
+}
+
+impl Side {
+    fn rules(self, policy: &NetworkPolicy) -> Option<&[PolicyRule]> {
+        match self {
+            Self::Egress => policy.egress.as_deref(),
+            Self::Ingress => policy.ingress.as_deref(),
+        }
+    }
+
+    fn word(self) -> &'static str {
+        match self {
+            Self::Egress => "egress",
+            Self::Ingress => "ingress",
+        }
+    }
+}
