@@ -3,6 +3,8 @@
 mod pod;
 mod policy;
 mod service;
+#[cfg(test)]
+mod tests;
 
 use std::net::IpAddr;
 

@@ -9,6 +9,8 @@ mod nodes;
 mod pods;
 mod policies;
 mod services;
+#[cfg(test)]
+mod tests;
 
 use tracer_evidence::Timestamp;
 use tracer_evidence::cluster::{Name, Service};
