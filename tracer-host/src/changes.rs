@@ -41,10 +41,13 @@ impl Host {
         let action = "listen for changes of interfaces";
         let subscribe = || Socket::subscribe(libc::NETLINK_ROUTE, GROUPS.cast_unsigned());
         let socket = self.enter(self.node(), subscribe)?.context(action)?;
+        // This takes CAP_NET_BROADCAST. Without it, polling finds what happens inside pods.
+        let hears_pods = sys::enable(&socket, libc::SOL_NETLINK, libc::NETLINK_LISTEN_ALL_NSID).is_ok();
+        // SAFETY: a `Socket` owns one descriptor all its life, and this one is never replaced.
+        let socket = unsafe { AsyncFd::register_with_interest(socket, Interest::READABLE) };
         Ok(Changes {
-            // This takes CAP_NET_BROADCAST. Without it, polling finds what happens inside pods.
-            hears_pods: sys::enable(&socket, libc::SOL_NETLINK, libc::NETLINK_LISTEN_ALL_NSID).is_ok(),
-            socket: AsyncFd::with_interest(socket, Interest::READABLE).context(action)?,
+            socket: socket.context(action)?,
+            hears_pods,
             unresolved: Arc::clone(&self.unresolved),
             changed: false,
             last: Instant::now(),

@@ -2,23 +2,35 @@
 //!
 //! Everything hangs off [`Host`]. Its methods block unless they are `async`.
 
+mod actor;
 mod changes;
+mod conntrack;
+mod daemon;
+mod dns;
 mod error;
+mod ipvs;
 mod link;
+mod listener;
 mod namespace;
 pub mod netlink;
+mod pod;
+mod probe;
+mod process;
 mod procfs;
 mod route;
 mod sys;
+mod tc;
 mod topology;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use tokio::sync::Semaphore;
 use tracer_evidence::net::NetnsId;
 
 pub use changes::Changes;
 pub use error::{Error, Result};
+pub use probe::{Dial, MAX_DIALS};
 pub use route::RouteQuery;
 
 /// The node, which is the network namespace of the thread that made this value.
@@ -26,11 +38,16 @@ pub struct Host {
     namespaces: namespace::Namespaces,
     /// Whether the last scan left a veth unresolved.
     unresolved: Arc<AtomicBool>,
+    lookups: Arc<Semaphore>,
 }
 
 impl Host {
     pub fn new() -> Result<Self> {
-        Ok(Self { namespaces: namespace::Namespaces::new()?, unresolved: Arc::default() })
+        Ok(Self {
+            namespaces: namespace::Namespaces::new()?,
+            unresolved: Arc::default(),
+            lookups: Arc::new(Semaphore::new(dns::MAX_LOOKUPS)),
+        })
     }
 
     pub fn node(&self) -> NetnsId {

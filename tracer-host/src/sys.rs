@@ -3,6 +3,10 @@
 use std::io;
 use std::net::IpAddr;
 use std::os::fd::{AsFd, AsRawFd};
+use std::time::Instant;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
 
 pub const AF_INET: u8 = libc::AF_INET as u8;
 pub const AF_INET6: u8 = libc::AF_INET6 as u8;
@@ -30,4 +34,11 @@ pub fn enable(socket: impl AsFd, level: i32, option: i32) -> io::Result<()> {
         0 => Ok(()),
         _ => Err(io::Error::last_os_error()),
     }
+}
+
+/// Blocks until a socket is ready or has an error, or the time has come. The caller finds out which.
+pub fn wait(sockets: &[&impl AsFd], events: PollFlags, until: Instant) {
+    let mut polled: Vec<_> = sockets.iter().map(|socket| PollFd::new(socket, events)).collect();
+    let left = || until.saturating_duration_since(Instant::now()).try_into().unwrap_or_default();
+    let _ = retry_on_intr(|| poll(&mut polled, Some(&left())));
 }

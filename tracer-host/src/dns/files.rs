@@ -1,0 +1,141 @@
+//! Reads the resolver's files from a root that a pod controls.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::Path;
+
+use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, fstat, open, openat2};
+use rustix::io::Errno;
+
+use crate::Result;
+use crate::error::Context;
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+/// A process's `/etc`.
+pub struct Etc {
+    root: OwnedFd,
+    /// The namespace whose files under `/etc/netns` come first, as under `ip netns exec`.
+    netns_name: Option<String>,
+    /// A sentence for each file that is there and cannot be used.
+    pub unusable: Vec<String>,
+}
+
+impl Etc {
+    pub fn open(root: &Path, netns_name: Option<String>) -> Result<Self> {
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let root = open(root, flags, Mode::empty()).context("open the pod's root directory")?;
+        let etc = Self { root, netns_name, unusable: Vec::new() };
+        etc.locate(".").context("read a pod's files safely, which takes openat2 from Linux 5.6")?;
+        Ok(etc)
+    }
+
+    pub fn root_has(&self, path: &str) -> bool {
+        self.locate(path).is_ok()
+    }
+
+    /// A file's text, if the calling thread's user can read it.
+    pub fn read(&mut self, name: &str) -> Option<String> {
+        let own = self.netns_name.as_ref().map(|netns| format!("/etc/netns/{netns}/{name}"));
+        let path = own.filter(|path| self.root_has(path)).unwrap_or_else(|| format!("/etc/{name}"));
+        let error = match self.read_regular(&path) {
+            Ok(text) => return Some(text),
+            Err(error) => error,
+        };
+        match error.kind() {
+            io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => {}
+            io::ErrorKind::PermissionDenied => {
+                self.unusable.push(format!("{path} cannot be read by the application's user"));
+            }
+            _ => self.unusable.push(format!("{path} cannot be read: {error}")),
+        }
+        None
+    }
+
+    fn read_regular(&self, path: &str) -> io::Result<String> {
+        let handle = self.locate(path)?;
+        let stat = fstat(&handle)?;
+        let size = stat.st_size.cast_unsigned();
+        if FileType::from_raw_mode(stat.st_mode) != FileType::RegularFile {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        if size > MAX_FILE_BYTES {
+            return Err(io::Error::other("it is larger than 1 MiB"));
+        }
+        // Files in /proc, which can block or lose data when read, claim to be empty.
+        if size == 0 {
+            return Ok(String::new());
+        }
+        // Reopening the handle leaves the pod no moment in which to swap the file.
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let file = open(format!("/proc/thread-self/fd/{}", handle.as_raw_fd()), flags, Mode::empty())?;
+        let mut bytes = Vec::new();
+        File::from(file).take(size).read_to_end(&mut bytes)?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    /// Finds a file without opening it, which for a device or a FIFO would already have an effect.
+    fn locate(&self, path: &str) -> Result<OwnedFd, Errno> {
+        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+        let attempt = || openat2(&self.root, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), resolve);
+        // A rename or a mount anywhere on the machine makes a walk through `..` ask for another try.
+        let mut attempts = std::iter::repeat_with(attempt).take(8);
+        attempts.find(|result| !matches!(result, Err(Errno::AGAIN))).unwrap_or(Err(Errno::AGAIN))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    fn root() -> (tempfile::TempDir, Etc) {
+        let root = tempfile::tempdir().unwrap();
+        fs::create_dir_all(root.path().join("etc/netns/blue")).unwrap();
+        let etc = Etc::open(root.path(), Some("blue".into())).unwrap();
+        (root, etc)
+    }
+
+    #[test]
+    fn links_stay_inside_the_root() {
+        let (root, mut etc) = root();
+        let outside = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&outside, "outside").unwrap();
+        fs::write(root.path().join("real"), "inside").unwrap();
+        symlink("/real", root.path().join("etc/absolute")).unwrap();
+        symlink("../../../../real", root.path().join("etc/climbing")).unwrap();
+        symlink(outside.path(), root.path().join("etc/escaping")).unwrap();
+        assert_eq!(etc.read("absolute").as_deref(), Some("inside"));
+        assert_eq!(etc.read("climbing").as_deref(), Some("inside"));
+        assert_eq!(etc.read("escaping"), None);
+        assert_eq!(etc.unusable, [""; 0]);
+    }
+
+    #[test]
+    fn refuses_what_is_not_a_small_regular_file() {
+        let (root, mut etc) = root();
+        rustix::fs::mkfifoat(rustix::fs::CWD, root.path().join("etc/fifo"), Mode::RWXU).unwrap();
+        File::create(root.path().join("etc/huge")).unwrap().set_len(MAX_FILE_BYTES + 1).unwrap();
+        assert_eq!((etc.read("fifo"), etc.read("huge")), (None, None));
+        let expected = [
+            "/etc/fifo cannot be read: it is not a regular file",
+            "/etc/huge cannot be read: it is larger than 1 MiB",
+        ];
+        assert_eq!(etc.unusable, expected);
+    }
+
+    #[test]
+    fn a_named_namespace_has_files_of_its_own() {
+        let (root, mut etc) = root();
+        for (path, text) in
+            [("etc/hosts", "shared"), ("etc/resolv.conf", "shared"), ("etc/netns/blue/hosts", "own")]
+        {
+            fs::write(root.path().join(path), text).unwrap();
+        }
+        assert_eq!(etc.read("hosts").as_deref(), Some("own"));
+        assert_eq!(etc.read("resolv.conf").as_deref(), Some("shared"));
+    }
+}

@@ -1,0 +1,74 @@
+//! Looks a name up in a hosts file.
+
+use std::net::IpAddr;
+
+use super::MAX_ADDRESSES;
+use super::library::Library;
+
+/// How much of the answering line is kept as evidence.
+const MAX_LINE_CHARS: usize = 256;
+
+/// The addresses, and the first line that gave one.
+///
+/// Both libraries compare the name as it was given, so a trailing dot misses a line without one.
+/// `host_conf` is the text of `/etc/host.conf`: unless that says `multi on`, glibc stops at the first line.
+pub fn lookup(hosts: &str, host_conf: &str, name: &str, library: Library) -> Option<(Vec<IpAddr>, String)> {
+    let is_name = |word: &str| match library {
+        Library::Glibc => word.eq_ignore_ascii_case(name),
+        Library::Musl => word == name,
+    };
+    let matches = hosts.lines().filter_map(|line| {
+        let mut words = line.split('#').next()?.split_ascii_whitespace();
+        let address: IpAddr = words.next()?.parse().ok()?;
+        // musl takes an indented line's address to be empty.
+        let readable = library == Library::Glibc || !line.starts_with([' ', '\t']);
+        (readable && words.any(is_name)).then_some((address.to_canonical(), line))
+    });
+    let wanted = if library == Library::Musl || is_multi(host_conf) { MAX_ADDRESSES } else { 1 };
+    let (addresses, lines): (Vec<_>, Vec<_>) = matches.take(wanted).unzip();
+    Some((addresses, lines.first()?.trim().chars().take(MAX_LINE_CHARS).collect()))
+}
+
+fn is_multi(host_conf: &str) -> bool {
+    host_conf
+        .to_ascii_lowercase()
+        .lines()
+        .any(|line| line.split_ascii_whitespace().take(2).eq(["multi", "on"]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Library::{Glibc, Musl};
+    use super::*;
+
+    const HOSTS: &str =
+        "# 10.0.0.9 db\r\nbad db\r\n10.0.0.1\tDB.test db # web\r\nfd00::1 db\r\n 10.0.0.2 cache";
+
+    fn read(host_conf: &str, name: &str, library: Library) -> String {
+        format!("{:?}", lookup(HOSTS, host_conf, name, library).unwrap_or_default().0)
+    }
+
+    #[test]
+    fn gives_the_line_that_answered() {
+        assert_eq!(lookup(HOSTS, "", "db", Glibc).unwrap().1, "10.0.0.1\tDB.test db # web");
+        for absent in ["web", "d", "db."] {
+            assert_eq!(lookup(HOSTS, "", absent, Glibc), None);
+        }
+    }
+
+    #[test]
+    fn glibc_reads_on_only_when_told() {
+        assert_eq!(read("", "db", Glibc), "[10.0.0.1]");
+        assert_eq!(read("multi on\n", "db", Glibc), "[10.0.0.1, fd00::1]");
+        assert_eq!(read("", "db", Musl), "[10.0.0.1, fd00::1]");
+    }
+
+    #[test]
+    fn musl_is_stricter_about_case_and_indents() {
+        assert_eq!(
+            (read("", "db.test", Glibc), read("", "db.test", Musl)),
+            ("[10.0.0.1]".into(), "[]".into())
+        );
+        assert_eq!((read("", "cache", Glibc), read("", "cache", Musl)), ("[10.0.0.2]".into(), "[]".into()));
+    }
+}

@@ -1,0 +1,94 @@
+//! The `hosts` line of nsswitch.conf: where glibc looks for a name, and when it gives up.
+
+const MAX_SOURCES: usize = 16;
+const MAX_LINE_CHARS: usize = 1024;
+
+/// How a source failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    NotFound,
+    Unavailable,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Source {
+    pub name: String,
+    stops_if_not_found: bool,
+    stops_if_unavailable: bool,
+}
+
+impl Source {
+    fn new(name: &str) -> Self {
+        Self { name: name.to_owned(), stops_if_not_found: false, stops_if_unavailable: false }
+    }
+
+    pub fn stops_at(&self, failure: Failure) -> bool {
+        match failure {
+            Failure::NotFound => self.stops_if_not_found,
+            Failure::Unavailable => self.stops_if_unavailable,
+        }
+    }
+
+    /// Reads what stands between brackets, such as `!UNAVAIL=return`.
+    fn read_actions(&mut self, actions: &str) {
+        let actions = actions.to_ascii_lowercase();
+        let mut words = actions.split(['=', ' ', '\t']).filter(|word| !word.is_empty());
+        while let (Some(status), Some(action)) = (words.next(), words.next()) {
+            let applies = |to| status.strip_prefix('!').map_or(status == to, |except| except != to);
+            if applies("notfound") {
+                self.stops_if_not_found = action == "return";
+            }
+            if applies("unavail") {
+                self.stops_if_unavailable = action == "return";
+            }
+        }
+    }
+}
+
+/// What musl always does, and glibc when no line says otherwise.
+pub fn default_sources() -> Vec<Source> {
+    vec![Source::new("files"), Source::new("dns")]
+}
+
+/// The sources of the last `hosts` line, if there is one.
+pub fn parse(text: &str) -> Option<Vec<Source>> {
+    let line = text.lines().rev().find_map(|line| {
+        let (database, sources) = line.trim_start().split_once([':', ' ', '\t'])?;
+        (database == "hosts").then(|| sources.trim_start_matches([':', ' ', '\t']))
+    })?;
+    let line: String = line.chars().take(MAX_LINE_CHARS).collect();
+    let mut sources = Vec::new();
+    for part in line.split(']') {
+        let (names, actions) = part.split_once('[').unwrap_or((part, ""));
+        sources.extend(names.split_ascii_whitespace().map(Source::new));
+        if let Some(last) = sources.last_mut() {
+            last.read_actions(actions);
+        }
+    }
+    sources.truncate(MAX_SOURCES);
+    Some(sources)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn names(text: &str) -> Option<String> {
+        parse(text).map(|sources| Vec::from_iter(sources.into_iter().map(|source| source.name)).join(" "))
+    }
+
+    #[test]
+    fn finds_the_line_that_counts() {
+        assert_eq!(names("passwd: files\r\n hosts :\tfiles  dns\r\n").unwrap(), "files dns");
+        assert_eq!(names("hosts: dns\nhosts:files\n").unwrap(), "files");
+        assert_eq!(names("# hosts: dns\nHOSTS: dns\nghosts: dns"), None);
+    }
+
+    #[test]
+    fn actions_belong_to_the_source_before_them() {
+        let sources = parse("hosts: files[NotFound = return] dns [!NOTFOUND=return] mdns [").unwrap();
+        let stops =
+            |source: &Source| [Failure::NotFound, Failure::Unavailable].map(|each| source.stops_at(each));
+        assert_eq!(Vec::from_iter(sources.iter().map(stops)), [[true, false], [false, true], [false, false]]);
+    }
+}

@@ -1,0 +1,79 @@
+//! The sockets that wait for clients in a namespace, and who holds them.
+
+mod diag;
+mod table;
+
+use std::collections::{HashMap, HashSet};
+use std::fs;
+
+use tracer_evidence::host::{Listener, Process};
+use tracer_evidence::net::{NetnsId, Protocol};
+
+use crate::error::Context;
+use crate::process::{self, Inspector};
+use crate::{Host, Result, sys};
+
+/// For each protocol and family. The lowest ports are kept, since clients' sockets take high ones.
+const MAX_LISTENERS: usize = 4096;
+/// How many descriptors are looked at to find owners: of one process, and of all.
+const MAX_PROCESS_DESCRIPTORS: usize = 4096;
+const MAX_DESCRIPTORS: usize = 100_000;
+
+const TCP_CLOSE: u8 = 7;
+const TCP_LISTEN: u8 = 10;
+
+struct Found {
+    listener: Listener,
+    inode: u64,
+}
+
+/// The kernel's state for a socket that takes any client.
+fn waiting_state(protocol: Protocol) -> u8 {
+    if protocol == Protocol::Udp { TCP_CLOSE } else { TCP_LISTEN }
+}
+
+impl Host {
+    /// On a kernel without sock_diag, `limit` is `u32::MAX` and `v6_only` is false, as neither is known.
+    pub fn listeners(&self, netns: NetnsId) -> Result<Vec<Listener>> {
+        let mut all = Vec::new();
+        for protocol in [Protocol::Tcp, Protocol::Udp] {
+            for family in [sys::AF_INET, sys::AF_INET6] {
+                let read = || diag::read(protocol, family).or_else(|_| table::read(protocol, family));
+                let mut found = self.enter(netns, read)?.context("list sockets")?;
+                found.sort_by_key(|found| (found.listener.address.port(), found.listener.address.ip()));
+                all.extend(found.into_iter().take(MAX_LISTENERS));
+            }
+        }
+        // The kernel's own sockets, such as a tunnel's, may have no inode.
+        let owners = owners(netns, all.iter().map(|found| found.inode).filter(|&inode| inode != 0).collect());
+        let owned = |Found { listener, inode }| Listener { process: owners.get(&inode).cloned(), ..listener };
+        Ok(all.into_iter().map(owned).collect())
+    }
+}
+
+/// The oldest process that holds each socket, which is the parent where workers share one.
+fn owners(netns: NetnsId, mut wanted: HashSet<u64>) -> HashMap<u64, Process> {
+    let mut owners = HashMap::new();
+    let mut inspector = Inspector::default();
+    let descriptors = process::oldest_first(process::pids_in(netns)).into_iter().flat_map(|pid| {
+        let entries = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+        entries.take(MAX_PROCESS_DESCRIPTORS).map(move |entry| (pid, entry))
+    });
+    for (pid, descriptor) in descriptors.take(MAX_DESCRIPTORS) {
+        if wanted.is_empty() {
+            break;
+        }
+        if let Some(inode) = socket_inode(&descriptor)
+            && wanted.remove(&inode)
+            && let Some(process) = inspector.process(pid)
+        {
+            owners.insert(inode, process);
+        }
+    }
+    owners
+}
+
+fn socket_inode(descriptor: &fs::DirEntry) -> Option<u64> {
+    let target = fs::read_link(descriptor.path()).ok()?;
+    target.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
+}
