@@ -1,0 +1,138 @@
+//! Judges what the applications themselves sent.
+
+use jiff::SignedDuration;
+use tracer_evidence::packet::{Attempt, Ending, Event, Origin, Segment};
+use tracer_evidence::request::{ListAttempts, ListNodes};
+
+use super::Judged;
+use crate::client::Client;
+use crate::findings::Case;
+use crate::inquiry::{Step, together};
+use crate::journey::follow::{self, Start};
+use crate::journey::predict::Predictor;
+use crate::journey::{Journey, Stop, icmp_symptom};
+use crate::report::{Code, Verdict};
+
+/// How far back real traffic counts.
+pub const WINDOW: SignedDuration = SignedDuration::from_secs(60);
+/// How many nodes are asked whether an outside client reached them.
+pub const MAX_ENTRY_NODES: usize = 64;
+/// How many recent attempts are checked for being an outside client's.
+const MAX_CANDIDATES: usize = 16;
+/// A handshake that is younger than this may just be under way.
+const PATIENCE: SignedDuration = SignedDuration::from_secs(1);
+
+/// The nodes at which the client's packets enter the cluster's network.
+pub fn entry_nodes(predictor: Predictor) -> Step<Vec<String>> {
+    let Predictor { inquiry, client, target } = predictor;
+    if let Some(node) = client.node.as_deref().or(target.holder.node_name()) {
+        return Ok(vec![node.to_owned()]);
+    }
+    let nodes =
+        inquiry.ask_cluster(ListNodes { limit: MAX_ENTRY_NODES + 1 })?.filter(|nodes| !nodes.is_empty());
+    let Some(nodes) = nodes else { return Ok(vec![inquiry.question.node.clone()]) };
+    if nodes.len() > MAX_ENTRY_NODES {
+        inquiry.blind_spot(format!("only the first {MAX_ENTRY_NODES} nodes were asked for outside traffic"));
+    }
+    Ok(nodes.iter().take(MAX_ENTRY_NODES).map(|node| node.name.clone()).collect())
+}
+
+/// The client's recent attempts on the target, newest first, each with the node that saw it.
+fn recent<'a>(predictor: Predictor<'_, 'a>) -> Step<Vec<(String, &'a Attempt)>> {
+    let Predictor { inquiry, client, target } = predictor;
+    let now = inquiry.question.at;
+    let since = now.saturating_sub(WINDOW).unwrap_or(now);
+    let nodes = entry_nodes(predictor)?;
+    let request = ListAttempts { protocol: target.protocol, server: target.address, since };
+    let lists = together(nodes.iter().map(|node| inquiry.ask(node, request.clone())))?;
+    let is_clients = |attempt: &&Attempt| match (&attempt.origin, client.place) {
+        (Origin::Local(netns), Some(place)) => *netns == place.sandbox.netns,
+        (Origin::Remote { .. }, None) => {
+            client.addresses.is_empty() || client.addresses.contains(&attempt.flow.client.ip())
+        }
+        _ => false,
+    };
+    let has_ended =
+        |attempt: &&Attempt| attempt.ending != Ending::Pending || now.duration_since(attempt.at) > PATIENCE;
+    let mut attempts = Vec::new();
+    for (node, list) in nodes.iter().zip(lists) {
+        attempts.extend(
+            list.into_iter().flatten().filter(is_clients).filter(has_ended).map(|a| (node.clone(), a)),
+        );
+    }
+    attempts.sort_by_key(|(_, attempt)| std::cmp::Reverse(attempt.at));
+    Ok(attempts)
+}
+
+/// The newest attempt decides.
+pub fn newest(predictor: Predictor) -> Step<Option<Judged>> {
+    let Predictor { inquiry, client, .. } = predictor;
+    for (node, attempt) in recent(predictor)?.into_iter().take(MAX_CANDIDATES) {
+        if client.place.is_some() {
+            return judge(predictor, &node, attempt).map(Some);
+        }
+        let client = Client::of_attempt(inquiry, &node, attempt)?;
+        if client.node.is_none() {
+            return judge(Predictor { client: &client, ..predictor }, &node, attempt).map(Some);
+        }
+    }
+    Ok(None)
+}
+
+/// The newest real failure that a good probe does not disprove, if its cause is still there.
+pub fn standing_failure(predictor: Predictor) -> Step<Option<Judged>> {
+    let attempts = recent(predictor)?;
+    let Some((node, attempt)) = attempts.iter().find(|(_, attempt)| attempt.ending == Ending::Dropped) else {
+        return Ok(None);
+    };
+    let journey = journey_of(predictor, node, attempt)?;
+    let mut sightings = journey.legs.iter().flat_map(|leg| leg.sightings);
+    let is_beyond_probes = sightings.any(|sighting| {
+        matches!(
+            (&sighting.event, sighting.segment),
+            (Event::Dropped(_), Segment::Tcp { .. } | Segment::Datagram)
+        )
+    });
+    if !is_beyond_probes {
+        return Ok(None);
+    }
+    let judged = Judged::of(Case::new(predictor, &journey))?;
+    let still_holds = match (journey.stops.first(), judged.findings.first().map(|finding| finding.code)) {
+        // The rules were evaluated as they are now.
+        (Some(Stop::Filtered(filtered)), Some(Code::FirewallRule | Code::FirewallDefaultPolicy)) => {
+            filtered.culprit().is_some()
+        }
+        (_, Some(Code::UdpBufferFull)) => {
+            let server = journey.server.as_ref();
+            let listeners =
+                server.map_or(Ok(None), |server| server.listeners(predictor.inquiry))?.unwrap_or_default();
+            listeners.iter().any(|listener| {
+                listener.queued > listener.limit / 2
+                    && server.is_some_and(|server| server.is_served_by(listener, attempt.flow.protocol))
+            })
+        }
+        _ => false,
+    };
+    Ok(still_holds.then_some(judged))
+}
+
+pub fn judge<'a>(predictor: Predictor<'_, 'a>, node: &str, attempt: &Attempt) -> Step<Judged> {
+    let journey = journey_of(predictor, node, attempt)?;
+    Judged::of(Case { waited_out: true, ..Case::new(predictor, &journey) })
+}
+
+fn journey_of<'a>(predictor: Predictor<'_, 'a>, node: &str, attempt: &Attempt) -> Step<Journey<'a>> {
+    let answer = match attempt.ending {
+        Ending::Accepted => Some(Verdict::Ok),
+        Ending::Refused => Some(Verdict::Refused),
+        Ending::Reset => Some(Verdict::Reset),
+        Ending::Icmp(error) => Some(icmp_symptom(attempt.flow.protocol, error)),
+        Ending::Pending | Ending::Unanswered | Ending::Dropped => None,
+    };
+    let start = Start { node, flow: attempt.flow, round: 0, answer };
+    let mut journey = follow::follow(predictor.inquiry, predictor.client, predictor.target, start)?;
+    if attempt.ending == Ending::Reset {
+        journey.stops = vec![Stop::AtServer { drop: None }];
+    }
+    Ok(journey)
+}

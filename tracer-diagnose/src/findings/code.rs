@@ -1,0 +1,87 @@
+//! The list of finding codes. A code is never renamed or reused.
+
+use std::fmt;
+
+use serde::{Serialize, Serializer};
+
+macro_rules! codes {
+    ($($variant:ident = $code:literal: $summary:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Code {
+            $(#[doc = $summary] $variant,)*
+        }
+
+        impl Code {
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $code,)*
+                }
+            }
+
+            /// The cause, as docs/findings.md lists it.
+            pub fn summary(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $summary,)*
+                }
+            }
+        }
+    };
+}
+
+codes! {
+    ServicePortNotExposed = "service-port-not-exposed": "The Service has no such port.",
+    ServiceProtocolMismatch = "service-protocol-mismatch": "The Service has the port, under another protocol.",
+    ServiceNoSelector = "service-no-selector": "The Service has no selector, and nobody wrote endpoints for it.",
+    ServiceSelectorMismatch = "service-selector-mismatch": "The Service's selector matches no pod.",
+    ServicePodsNotReady = "service-pods-not-ready": "The Service's pods fail their probe, crash or have not started.",
+    ServicePodsPending = "service-pods-pending": "The Service's pods cannot be scheduled.",
+    ServiceNamedPortMissing = "service-named-port-missing": "No container declares the port that `targetPort` names.",
+    ServiceTargetPortClosed = "service-target-port-closed": "Nothing in the pod listens on `targetPort`.",
+    HeadlessPortNotMapped = "headless-port-not-mapped": "The client dials a headless Service's `port`, which nothing maps to `targetPort`.",
+    PortClosed = "port-closed": "Nothing listens on the port.",
+    ListenerLoopbackOnly = "listener-loopback-only": "The server is bound to 127.0.0.1 or ::1.",
+    ListenerWrongAddress = "listener-wrong-address": "The server is bound to another address or IP family.",
+    AcceptQueueFull = "accept-queue-full": "The server does not accept connections fast enough.",
+    UdpBufferFull = "udp-buffer-full": "The server does not read datagrams fast enough.",
+    BackendExitedEarly = "backend-exited-early": "A terminating pod closed its port while traffic still came.",
+    ConnectionReset = "connection-reset": "Warning: the server's side reset an open connection.",
+    PacketDropped = "packet-dropped": "The kernel dropped the packet, and no other finding says more.",
+    FirewallRule = "firewall-rule": "A rule drops or rejects the request or the reply.",
+    FirewallDefaultPolicy = "firewall-default-policy": "No rule accepts the packet, and the chain's policy is drop.",
+    IptablesBackendsMixed = "iptables-backends-mixed": "Warning: both legacy iptables and nftables hold rules.",
+    RedirectPortClosed = "redirect-port-closed": "A rule in the pod redirects to a sidecar that is not listening.",
+    SidecarIntercepts = "sidecar-intercepts": "Note: a proxy in the pod took the probe, so the handshake proves nothing.",
+    ServiceNoLocalEndpoints = "service-no-local-endpoints": "The traffic policy is `Local`, and the node has none of the Service's pods.",
+    ServiceSourceRangeBlocked = "service-source-range-blocked": "The client is outside `loadBalancerSourceRanges`.",
+    ServiceRulesStale = "service-rules-stale": "kube-proxy's rules lag behind the Service's endpoints.",
+    ServiceRulesMissing = "service-rules-missing": "kube-proxy wrote no rule for the Service.",
+    NodePortAddressNotServed = "node-port-address-not-served": "Node ports are not served on this address of the node.",
+    HostPortStale = "host-port-stale": "An old pod's hostPort rule comes before the current one.",
+    NetworkPolicyDenied = "network-policy-denied": "NetworkPolicies isolate the pod, and none allows the call.",
+    NetworkPolicyNotEnforced = "network-policy-not-enforced": "Warning: NetworkPolicies forbid the call, and it gets through.",
+    BpfProgramDrop = "bpf-program-drop": "Another tool's tc program dropped the packet.",
+    HairpinNotTheCause = "hairpin-not-the-cause": "Note: a pod calls its own Service, and the fault lies elsewhere.",
+    AddressUnowned = "address-unowned": "No pod holds that pod address.",
+    LostBetweenNodes = "lost-between-nodes": "One node sent the packet, and the other never saw it.",
+    LostOutside = "lost-outside": "The packet left the cluster, and a refusal or nothing came back.",
+    DnsWrongResolver = "dns-wrong-resolver": "A cluster name went to a resolver outside the cluster.",
+    DnsNoSuchName = "dns-no-such-name": "The name does not exist.",
+    DnsUnanswered = "dns-unanswered": "The resolver did not reply. The cause of the lost query comes first.",
+    DnsUpstreamFailure = "dns-upstream-failure": "The resolver replied with an error, as when it cannot reach its upstream.",
+    DnsNeverAsked = "dns-never-asked": "The lookup fails with no query sent.",
+    CauseUnknown = "cause-unknown": "The connection fails, and the evidence does not say why.",
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+impl Serialize for Code {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.as_str())
+    }
+}

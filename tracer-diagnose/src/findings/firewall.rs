@@ -1,0 +1,91 @@
+//! A rule, or a chain's policy, stops the packet.
+
+use tracer_evidence::net::Direction;
+use tracer_evidence::place::Who;
+use tracer_evidence::rules::{Action, Rule};
+
+use super::{Case, firewall_fix, network_policy, rule_text};
+use crate::inquiry::Step;
+use crate::journey::Filtered;
+use crate::report::{Code, Finding};
+use crate::{client, kernel, words};
+
+/// How many rules an uncertain answer shows.
+const MAX_CANDIDATES: usize = 5;
+
+pub fn cause(case: Case, filtered: &Filtered) -> Step<Finding> {
+    let node = filtered.node.as_str();
+    let place = case.inquiry.locate(node, Who::Netns { netns: filtered.netns, sender: None })?;
+    let place = place.filter(|place| !place.sandbox.is_node);
+    let site = place.map_or(format!("on {node}"), |place| format!("inside {}", client::label(place, node)));
+    let what = if filtered.direction == Direction::Request { "the connection" } else { "the reply" };
+    let finding = match filtered.culprit() {
+        Some((rule, action)) => {
+            let finding = certain(case, rule, action, &site, what)
+                .because_all(network_policy::engine_disagrees(case, rule)?);
+            firewall_fix::add(finding, case, filtered, rule, &site)?
+        }
+        None if filtered.fates.is_empty() => unexplained(case, filtered, &site, what),
+        None => one_of(case, filtered, &site, what),
+    };
+    Ok(finding.on(node))
+}
+
+fn certain(case: Case, rule: &Rule, action: Action, site: &str, what: &str) -> Finding {
+    let owner = rule_text::owner_name(rule.owner);
+    let appeared =
+        rule.appeared.map(|at| format!(" It appeared {} ago.", words::span(at, case.inquiry.question.at)));
+    let (code, title, authorship) = if rule.position.is_none() {
+        let title =
+            format!("no rule {site} accepts {what}, and the policy of chain {} is to drop", rule.chain);
+        let authorship = match owner {
+            Some(owner) => format!("That policy was most likely set by {owner}."),
+            None if rule.chain == "FORWARD" => {
+                "Docker sets this policy when it starts; so do hardening scripts.".to_owned()
+            }
+            None => "Nothing shows who set that policy.".to_owned(),
+        };
+        (Code::FirewallDefaultPolicy, title, authorship)
+    } else {
+        let title = match action {
+            Action::Drop => format!("a rule {site} drops {what}"),
+            Action::Reject(_) | Action::RejectWithReset => format!("a rule {site} rejects {what}"),
+            Action::Queue { number } => {
+                format!("a rule {site} sends {what} to queue {number}, where it is dropped")
+            }
+        };
+        let authorship = match owner {
+            Some(owner) => format!("It belongs to {owner}."),
+            None if case.inquiry.question.standalone => "No tool that tracer knows wrote it.".to_owned(),
+            None => "Neither kube-proxy nor the network plugin wrote it.".to_owned(),
+        };
+        (Code::FirewallRule, title, authorship)
+    };
+    Finding::error(code, case.journey.basis, title)
+        .because_all(rule_text::cite_in_full(rule))
+        .because(authorship + &appeared.unwrap_or_default())
+}
+
+fn one_of(case: Case, filtered: &Filtered, site: &str, what: &str) -> Finding {
+    let mut rules: Vec<_> = filtered.rules().map(|(rule, _)| rule).collect();
+    rules.dedup();
+    let assumed =
+        words::list(filtered.fates.iter().flat_map(|fate| &fate.assumed).map(|text| format!("`{text}`")));
+    Finding::error(Code::FirewallRule, case.journey.basis, format!("one of these {} rules {site} stops {what}", rules.len()))
+        .because_all(rules.iter().take(MAX_CANDIDATES).flat_map(|rule| rule_text::cite(rule)))
+        .because_all((!assumed.is_empty()).then(|| format!("Which one depends on {assumed}, which cannot be evaluated.")))
+        .fix(format!("{site}, repeat the call and see whose counter rises; then delete that rule or accept the traffic before it"))
+}
+
+fn unexplained(case: Case, filtered: &Filtered, site: &str, what: &str) -> Finding {
+    Finding::error(
+        Code::PacketDropped,
+        case.journey.basis,
+        format!("netfilter {site} drops {what}, and no rule explains it"),
+    )
+    .because_all(filtered.drop.map(kernel::cite))
+    .because("The rules as they are now let it pass. They may have changed, or conntrack or NAT dropped it.")
+    .fix(format!(
+        "{site}, look for failed inserts and drops in `conntrack -S`, and for \"table full\" in `dmesg`"
+    ))
+}

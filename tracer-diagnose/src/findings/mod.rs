@@ -1,0 +1,181 @@
+//! Says why a journey stopped. Each file holds one family of findings: its check, its words and its fix.
+
+mod backends_mixed;
+pub mod code;
+pub mod dns;
+mod dropped;
+mod firewall;
+mod firewall_fix;
+mod hairpin;
+mod host_port;
+mod lost;
+mod network_policy;
+mod onward;
+mod rule_text;
+pub mod service_pods;
+mod service_policy;
+mod service_port;
+mod service_rules;
+mod service_selector;
+pub mod sidecar;
+mod sockets;
+
+use tracer_evidence::net::{Direction, Protocol};
+use tracer_evidence::rules::Owner;
+
+use crate::client::Client;
+use crate::inquiry::{Inquiry, Step};
+use crate::journey::predict::Predictor;
+use crate::journey::{Filtered, Journey, Stop};
+use crate::report::{Basis, Code, Finding};
+use crate::target::Target;
+
+/// One attempt under examination.
+#[derive(Clone, Copy)]
+pub struct Case<'c, 'a> {
+    pub inquiry: &'c Inquiry<'a>,
+    pub client: &'c Client<'a>,
+    pub target: &'c Target<'a>,
+    pub journey: &'c Journey<'a>,
+    /// Whether enough time has passed for silence to mean loss.
+    pub waited_out: bool,
+}
+
+type Check = fn(Case) -> Step<Option<Finding>>;
+
+impl<'c, 'a> Case<'c, 'a> {
+    pub fn new(predictor: Predictor<'c, 'a>, journey: &'c Journey<'a>) -> Self {
+        let Predictor { inquiry, client, target } = predictor;
+        Self { inquiry, client, target, journey, waited_out: false }
+    }
+
+    fn predictor(self) -> Predictor<'c, 'a> {
+        Predictor { inquiry: self.inquiry, client: self.client, target: self.target }
+    }
+
+    /// The last node that the request was sent to.
+    fn node(self) -> &'c str {
+        self.journey.legs.last().map_or(&self.inquiry.question.node, |leg| &leg.node)
+    }
+
+    /// The basis of a finding that rests on objects or sockets.
+    fn read(self) -> Basis {
+        if self.journey.basis == Basis::Predicted { Basis::Predicted } else { Basis::Read }
+    }
+
+    fn filtered(self) -> Option<&'c Filtered<'a>> {
+        if let Some(Stop::Filtered(filtered)) = self.journey.stops.first() { Some(filtered) } else { None }
+    }
+
+    /// Whether the request never left the client's pod.
+    fn stopped_in_client(self) -> bool {
+        let Some(own) =
+            self.client.place.filter(|_| self.client.is_sandboxed()).map(|place| place.sandbox.netns)
+        else {
+            return false;
+        };
+        match self.journey.stops.first() {
+            _ if self.journey.legs.first().is_none_or(|leg| leg.entered.is_some()) => false,
+            Some(Stop::Filtered(filtered)) => {
+                filtered.netns == own && filtered.direction == Direction::Request
+            }
+            Some(Stop::Dropped { sighting, .. }) => sighting.netns == own,
+            Some(Stop::AtServer { .. }) => self
+                .journey
+                .server
+                .as_ref()
+                .and_then(|server| server.place)
+                .is_some_and(|place| place.sandbox.netns == own),
+            _ => false,
+        }
+    }
+
+    /// A datagram needs no reply, and a prediction sends nothing.
+    pub fn silence_may_be_success(self) -> bool {
+        self.journey.flow.protocol == Protocol::Udp || self.journey.basis == Basis::Predicted
+    }
+
+    fn first_of(self, checks: &[Check]) -> Step<Option<Finding>> {
+        checks.iter().find_map(|check| check(self).transpose()).transpose()
+    }
+}
+
+/// The causes in path order, then warnings and notes.
+pub fn of(case: Case) -> Step<Vec<Finding>> {
+    let mut findings = causes(case)?;
+    if !case.journey.stops.is_empty() {
+        findings.extend(onward::causes(case, &findings)?);
+        if findings.is_empty() {
+            findings.extend(lost::cause_unknown(case));
+        }
+        findings.extend(hairpin::note(case, &findings));
+    }
+    findings.extend(backends_mixed::warnings(case)?);
+    Ok(findings)
+}
+
+/// What explains the journey's own stops.
+fn causes(case: Case) -> Step<Vec<Finding>> {
+    let Some((first, later)) = case.journey.stops.split_first() else {
+        return network_policy::of_success(case);
+    };
+    let mut findings = Vec::new();
+    match state_behind(case)? {
+        None => findings.extend(of_stop(case, first)?),
+        Some(cause) => {
+            // A stranger's rule is a second fault, unless it caught the packet only for being untranslated.
+            let is_port = matches!(cause.code, Code::ServicePortNotExposed | Code::ServiceProtocolMismatch);
+            let is_strangers = case.filtered().and_then(Filtered::culprit).is_some_and(|(rule, _)| {
+                rule.owner == Owner::Unknown
+                    && rule.position.is_some()
+                    && !is_port
+                    && !case.journey.is_translated()
+            });
+            if is_strangers && cause.code != Code::ServiceRulesMissing {
+                findings.extend(of_stop(case, first)?);
+                findings.push(cause);
+            } else {
+                findings.push(cause.because_all(rule_text::carried_out_by(case.filtered())));
+            }
+        }
+    }
+    for stop in later {
+        findings.extend(of_stop(case, stop)?);
+    }
+    Ok(findings)
+}
+
+/// The state of a Service or a hostPort, of which the stop is only the result.
+fn state_behind(case: Case) -> Step<Option<Finding>> {
+    if case.stopped_in_client() {
+        return Ok(None);
+    }
+    case.first_of(match (case.target.service, case.journey.is_translated()) {
+        (Some(_), false) => &[
+            service_port::cause,
+            service_policy::source_range,
+            service_pods::of_case,
+            service_policy::no_local_endpoints,
+            service_rules::untranslated,
+        ],
+        (Some(_), true) => &[service_rules::stale],
+        (None, true) => &[host_port::stale],
+        (None, false) => &[],
+    })
+}
+
+fn of_stop(case: Case, stop: &Stop) -> Step<Option<Finding>> {
+    if let Some(denied) = network_policy::of_stop(case, stop)? {
+        return Ok(Some(denied));
+    }
+    match stop {
+        Stop::Filtered(filtered) => firewall::cause(case, filtered).map(Some),
+        Stop::AtServer { drop } => sockets::cause(case, *drop),
+        Stop::Dropped { node, sighting, drop } => match lost::address_unowned(case)? {
+            None => dropped::cause(case, node, sighting, drop).map(Some),
+            unowned => Ok(unowned),
+        },
+        Stop::Lost(_) => case.first_of(&[lost::address_unowned, lost::between_nodes, lost::outside]),
+        Stop::NoPacket { errno, message } => Ok(dropped::no_packet(case, *errno, message)),
+    }
+}

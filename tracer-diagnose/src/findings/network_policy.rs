@@ -1,0 +1,220 @@
+//! NetworkPolicies forbid the call. No engine's rule names a policy, so they are evaluated here.
+
+use std::net::SocketAddr;
+
+use tracer_evidence::cluster::Pod;
+use tracer_evidence::net::Direction;
+use tracer_evidence::policy::NamespacePolicies;
+use tracer_evidence::request::GetPolicies;
+use tracer_evidence::rules::{Owner, Rule};
+
+use super::{Case, rule_text};
+use crate::inquiry::Step;
+use crate::journey::Stop;
+use crate::kernel::{self, Layer};
+use crate::node::Dataplane;
+use crate::policy::{self, Call, Denial, Judgement, Party, Side};
+use crate::report::{Basis, Code, Finding, Severity};
+use crate::words::list;
+
+/// What the policies of one pod say.
+struct Ruling<'a> {
+    side: Side,
+    pod: &'a Pod,
+    node: &'a str,
+    judgement: Judgement,
+    unread_kinds: &'a [String],
+}
+
+fn is_engine(owner: Owner) -> bool {
+    matches!(owner, Owner::Calico | Owner::Cilium | Owner::KubeRouter | Owner::KubeNetworkPolicies)
+}
+
+/// Egress first, as on the path.
+fn rulings<'a>(case: Case<'_, 'a>) -> Step<Vec<Ruling<'a>>> {
+    let Case { inquiry, client, journey, .. } = case;
+    let flow = journey.last_flow();
+    // Policy applies after DNAT, and never inside a pod.
+    if (case.target.service.is_some() && !journey.is_translated())
+        || flow.server.ip().is_loopback()
+        || journey.is_hairpin()
+    {
+        return Ok(Vec::new());
+    }
+    let namespace_of = |pod: Option<&Pod>| -> Step<Option<&'a NamespacePolicies>> {
+        pod.map_or(Ok(None), |pod| inquiry.ask_cluster(GetPolicies { namespace: pod.name.namespace.clone() }))
+    };
+    let party = |pod: Option<&'a Pod>, address: SocketAddr| {
+        Ok(Party { pod, address: address.ip(), namespace: namespace_of(pod)? })
+    };
+    let server_pod = journey.server.as_ref().and_then(|server| server.pod);
+    // The server's node knows the client only by the address that reaches it.
+    let arriving = journey.legs.last().map_or(flow.client, |leg| leg.flow_in.client);
+    let as_it_arrives = client.pod.filter(|_| arriving.ip() == journey.flow.client.ip());
+    let mut rulings = Vec::new();
+    for (side, judged, from) in [
+        (Side::Egress, client.pod, party(client.pod, journey.flow.client)?),
+        (Side::Ingress, server_pod, party(as_it_arrives, arriving)?),
+    ] {
+        let Some((pod, node)) = judged.and_then(|pod| Some((pod, pod.node.as_deref()?))) else { continue };
+        let Some(namespace) = namespace_of(Some(pod))? else { continue };
+        // A pod's own node may always reach it.
+        if side == Side::Ingress
+            && !client.is_sandboxed()
+            && client.place.is_some()
+            && client.node.as_deref() == Some(node)
+        {
+            continue;
+        }
+        let call = Call {
+            client: from,
+            server: party(server_pod, flow.server)?,
+            protocol: flow.protocol,
+            port: flow.server.port(),
+        };
+        rulings.push(Ruling {
+            side,
+            pod,
+            node,
+            judgement: policy::judge(&call, side),
+            unread_kinds: &namespace.unread_kinds,
+        });
+    }
+    Ok(rulings)
+}
+
+/// The denial that explains this stop, if a policy engine made it or may have.
+pub fn of_stop(case: Case, stop: &Stop) -> Step<Option<Finding>> {
+    let (at, evidence) = match stop {
+        Stop::Filtered(filtered) if filtered.direction == Direction::Request => {
+            if filtered.fates.is_empty() || !filtered.rules().all(|(rule, _)| is_engine(rule.owner)) {
+                return Ok(None);
+            }
+            (Some(filtered.node.as_str()), rule_text::carried_out_by(Some(filtered)))
+        }
+        Stop::Dropped { node, sighting, drop } if sighting.direction == Direction::Request => {
+            let engine = Dataplane::of(case.inquiry, node)?.and_then(Dataplane::opaque_policy_engine);
+            if engine.is_none() || kernel::layer(drop) != Layer::TrafficControl {
+                return Ok(None);
+            }
+            (Some(node.as_str()), vec![kernel::cite(drop)])
+        }
+        Stop::Lost(Direction::Request) => (None, Vec::new()),
+        _ => return Ok(None),
+    };
+    for ruling in rulings(case)? {
+        let Judgement::Denied(denial) = &ruling.judgement else { continue };
+        let finding = match at {
+            Some(node) if node == ruling.node => {
+                denied(case, &ruling, denial, case.journey.basis).because_all(&evidence)
+            }
+            Some(_) => continue,
+            None => match Dataplane::of(case.inquiry, ruling.node)?.and_then(Dataplane::opaque_policy_engine)
+            {
+                Some(engine) => denied(case, &ruling, denial, case.read()).because(unseen(engine, &ruling)),
+                None => continue,
+            },
+        };
+        return Ok(Some(finding));
+    }
+    Ok(None)
+}
+
+/// Denials of a call that got through, or that the readable rules would let through.
+pub fn of_success(case: Case) -> Step<Vec<Finding>> {
+    let mut findings = Vec::new();
+    for ruling in rulings(case)? {
+        let Judgement::Denied(denial) = &ruling.judgement else { continue };
+        let Some(dataplane) = Dataplane::of(case.inquiry, ruling.node)? else { continue };
+        if let Some(engine) =
+            dataplane.opaque_policy_engine().filter(|_| case.journey.basis == Basis::Predicted)
+        {
+            findings.push(denied(case, &ruling, denial, Basis::Predicted).because(unseen(engine, &ruling)));
+            continue;
+        }
+        let title = format!(
+            "NetworkPolicies forbid this call {} pod {}, and it gets through",
+            preposition(&ruling),
+            ruling.pod.name
+        );
+        let finding = Finding::error(Code::NetworkPolicyNotEnforced, case.journey.basis, title)
+            .severity(Severity::Warning)
+            .on(ruling.node)
+            .because(isolation(&ruling, denial));
+        findings.push(match dataplane.policy_engine() {
+            Some(engine) => finding
+                .because(format!("{engine} runs on {}, and let it pass.", ruling.node))
+                .fix(format!("check that {engine} enforces policy, and that none of its own policies allows the call")),
+            None => finding
+                .because(format!("No policy engine was found on {}.", ruling.node))
+                .fix("install a network plugin that enforces NetworkPolicy; until then these policies protect nothing"),
+        });
+    }
+    Ok(findings)
+}
+
+/// For an engine's rule that stopped a call which the policies allow.
+pub fn engine_disagrees(case: Case, rule: &Rule) -> Step<Vec<String>> {
+    let Some(engine) = rule_text::owner_name(rule.owner).filter(|_| is_engine(rule.owner)) else {
+        return Ok(Vec::new());
+    };
+    let rulings = rulings(case)?;
+    if rulings.is_empty() || rulings.iter().any(|ruling| matches!(ruling.judgement, Judgement::Denied(_))) {
+        return Ok(Vec::new());
+    }
+    let allowing = list(rulings.iter().filter_map(|ruling| match &ruling.judgement {
+        Judgement::Allowed { by } => Some(by),
+        _ => None,
+    }));
+    let why = if allowing.is_empty() {
+        "no policy isolates these pods".to_owned()
+    } else {
+        format!("by {allowing}")
+    };
+    let unread = list(rulings.iter().flat_map(|ruling| ruling.unread_kinds));
+    if !unread.is_empty() {
+        case.inquiry.blind_spot(format!("the cluster has {unread}, which tracer does not read"));
+    }
+    Ok(vec![format!(
+        "NetworkPolicy allows this call ({why}), yet {engine} drops it: its rules lag, or it has policies of its own."
+    )])
+}
+
+fn denied(case: Case, ruling: &Ruling, denial: &Denial, basis: Basis) -> Finding {
+    let flow = case.journey.last_flow();
+    let server =
+        case.journey.server.as_ref().map_or(flow.server.ip().to_string(), |server| server.label.clone());
+    let title = format!(
+        "no NetworkPolicy allows {} from {} to {server} on {}/{}",
+        direction(ruling),
+        case.client.label,
+        flow.server.port(),
+        flow.protocol
+    );
+    if !ruling.unread_kinds.is_empty() {
+        case.inquiry
+            .blind_spot(format!("the cluster has {}, which tracer does not read", list(ruling.unread_kinds)));
+    }
+    let finding = Finding::error(Code::NetworkPolicyDenied, basis, title)
+        .on(ruling.node)
+        .because(isolation(ruling, denial))
+        .because_all(&denial.nearest)
+        .fix("if the call is wanted, apply this policy:");
+    denial.yaml.lines().fold(finding, Finding::run)
+}
+
+fn isolation(ruling: &Ruling, denial: &Denial) -> String {
+    format!("Pod {} is isolated for {} by {}.", ruling.pod.name, direction(ruling), list(&denial.isolating))
+}
+
+fn unseen(engine: &str, ruling: &Ruling) -> String {
+    format!("{engine} enforces policy on {}, where its decisions cannot be read.", ruling.node)
+}
+
+fn direction(ruling: &Ruling) -> &'static str {
+    if ruling.side == Side::Egress { "egress" } else { "ingress" }
+}
+
+fn preposition(ruling: &Ruling) -> &'static str {
+    if ruling.side == Side::Egress { "from" } else { "to" }
+}

@@ -1,0 +1,157 @@
+//! The Service has no endpoint to send to.
+
+use tracer_evidence::cluster::{Container, Phase, Pod, PortRef, Service, ServicePort};
+use tracer_evidence::request::ListPods;
+
+use super::{Case, service_selector};
+use crate::inquiry::{Inquiry, Step};
+use crate::report::{Basis, Code, Finding};
+use crate::words::{self, kubectl, labels, list, quote};
+
+/// How many pods a finding describes.
+pub const MAX_SHOWN: usize = 3;
+
+pub fn of_case(case: Case) -> Step<Option<Finding>> {
+    let Some(service) = case.target.service.filter(|_| case.target.backends().is_empty()) else {
+        return Ok(None);
+    };
+    let finding = cause(case.inquiry, service, case.target.service_port())?;
+    Ok(finding.map(|finding| Finding { basis: case.read(), ..finding.on(case.node()) }))
+}
+
+/// Why a Service has no endpoint, for one port or for any.
+pub fn cause(inquiry: &Inquiry, service: &Service, port: Option<&ServicePort>) -> Step<Option<Finding>> {
+    let Some(listed) = inquiry.ask_cluster(ListPods { namespace: service.name.namespace.clone() })? else {
+        return Ok(None);
+    };
+    let pods: Vec<_> = listed.pods.iter().filter(|pod| pod.phase != Phase::Finished).collect();
+    if service.selector.is_empty() {
+        return Ok(Some(service_selector::missing(service, &pods)));
+    }
+    let selected: Vec<_> =
+        pods.iter().copied().filter(|pod| service_selector::selects(service, pod)).collect();
+    if selected.is_empty() && listed.truncated {
+        inquiry.blind_spot(format!(
+            "namespace {} has too many pods to check the selector against all",
+            service.name.namespace
+        ));
+        return Ok(None);
+    }
+    let finding = match port.and_then(|port| named_port_missing(service, port, &selected)) {
+        _ if selected.is_empty() => service_selector::mismatch(service, &pods),
+        Some(finding) => finding,
+        None if selected.iter().all(|pod| pod.node.is_none()) => pending(service, &selected),
+        None if selected.iter().any(|pod| pod.ready && !pod.terminating) => return Ok(None),
+        None => not_ready(service, &selected),
+    };
+    let changed = service.changed.map(|at| words::span(at, inquiry.question.at));
+    Ok(Some(
+        finding.because_all(
+            changed.map(|span| format!("The Service or its endpoints last changed {span} ago.")),
+        ),
+    ))
+}
+
+fn named_port_missing(service: &Service, port: &ServicePort, pods: &[&Pod]) -> Option<Finding> {
+    let PortRef::Name(wanted) = &port.target else { return None };
+    let declared: Vec<_> =
+        pods.iter().flat_map(|pod| &pod.containers).flat_map(|container| &container.ports).collect();
+    if declared.iter().any(|other| other.name.as_ref() == Some(wanted) && other.protocol == port.protocol) {
+        return None;
+    }
+    let described = list(declared.iter().map(|port| {
+        format!("{} ({}/{})", port.name.as_deref().unwrap_or("an unnamed port"), port.port, port.protocol)
+    }));
+    let title =
+        format!("no pod of Service {} declares a {} port named {wanted}", service.name, port.protocol);
+    let declares = if declared.is_empty() { "no port" } else { &described };
+    Some(
+        Finding::error(Code::ServiceNamedPortMissing, Basis::Read, title)
+            .because(format!("Port {} has `targetPort: {wanted}`.", port.port))
+            .because(format!(
+                "Its pods ({}) declare {declares}.",
+                list(pods.iter().map(|pod| &pod.name.name))
+            ))
+            .fix(format!(
+                "name the container's port `{wanted}`, or set targetPort to a declared name or a number:"
+            ))
+            .run(kubectl("edit service", &service.name)),
+    )
+}
+
+fn pending(service: &Service, pods: &[&Pod]) -> Finding {
+    let reasons = pods.iter().take(MAX_SHOWN).map(|pod| {
+        format!(
+            "Pod {}: {}",
+            pod.name,
+            pod.unschedulable.as_deref().unwrap_or("no scheduler has looked at it yet.")
+        )
+    });
+    Finding::error(
+        Code::ServicePodsPending,
+        Basis::Read,
+        format!("the pods of Service {} cannot be scheduled", service.name),
+    )
+    .because_all(reasons)
+    .fix("lower the pods' requests, loosen their placement rules, or add a node that fits:")
+    .run(kubectl("describe pod", &pods[0].name))
+}
+
+fn not_ready(service: &Service, pods: &[&Pod]) -> Finding {
+    let mut pods = pods.to_vec();
+    pods.sort_by_key(|pod| (pod.terminating, pod.node.is_none()));
+    let title = format!("no pod of Service {} is ready", service.name);
+    let finding = Finding::error(Code::ServicePodsNotReady, Basis::Read, title)
+        .because(format!(
+            "Its selector {} matches {}.",
+            labels(&service.selector),
+            words::count(pods.len(), "pod")
+        ))
+        .because_all(
+            pods.iter().take(MAX_SHOWN).map(|pod| format!("Pod {}: {}.", pod.name, why_unready(pod))),
+        );
+    let (pod, container) = (&pods[0].name, blocking_container(pods[0]));
+    match container.filter(|container| !container.running && container.last_exit.is_some()) {
+        Some(crashed) => finding.fix("find out why the container exits:").run(format!(
+            "{} -c {} --previous",
+            kubectl("logs", pod),
+            quote(&crashed.name)
+        )),
+        None if container.is_some_and(|container| container.running && container.probe.is_some()) => finding
+            .fix("make the server answer that probe, or correct the probe. Its last results are in:")
+            .run(kubectl("describe pod", pod)),
+        None => finding.fix("see what the pod waits for:").run(kubectl("describe pod", pod)),
+    }
+}
+
+fn blocking_container(pod: &Pod) -> Option<&Container> {
+    pod.containers.iter().find(|container| !container.ready)
+}
+
+fn why_unready(pod: &Pod) -> String {
+    match (blocking_container(pod), &pod.unschedulable) {
+        _ if pod.terminating => "it is terminating".to_owned(),
+        (_, Some(reason)) => format!("it has no node: {}", reason.trim_end_matches('.')),
+        (Some(container), None) => container_state(container),
+        (None, None) => pod.unready_message.clone().unwrap_or("it is not ready".to_owned()),
+    }
+}
+
+pub fn container_state(container: &Container) -> String {
+    let state = match (&container.waiting, &container.probe) {
+        (Some(reason), _) => format!("waits ({reason})"),
+        (None, _) if container.init && container.running => "has not finished".to_owned(),
+        (None, Some(probe)) if container.running => format!("does not pass its {probe}"),
+        (None, _) if container.running => "is not ready".to_owned(),
+        (None, _) => "is not running".to_owned(),
+    };
+    let exit = container.last_exit.as_ref().map(|exit| {
+        let reason = exit.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
+        format!(
+            "; it last exited with code {}{reason}, {}",
+            exit.code,
+            words::count(container.restarts as usize, "restart")
+        )
+    });
+    format!("container {} {state}{}", container.name, exit.unwrap_or_default())
+}

@@ -1,0 +1,126 @@
+//! The walk's only access to evidence.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::net::SocketAddr;
+
+use tracer_evidence::cluster::{Holder, Lookup};
+use tracer_evidence::place::{Place, Who};
+use tracer_evidence::question::Question;
+use tracer_evidence::request::{Answer, Ask, Locate, Request, WhoHolds};
+use tracer_evidence::snapshot::Snapshot;
+
+const NOT_GATHERED: &str = "some evidence was not gathered in time, or is not in this snapshot";
+
+static NOBODY: Holder =
+    Holder { service: None, pod: None, node: None, range_of: None, former: None, headless: Vec::new() };
+
+/// Why the walk cannot go on.
+#[derive(Debug)]
+pub enum Halt {
+    /// It needs answers first.
+    Wait,
+    Invalid(String),
+}
+
+pub type Step<T> = Result<T, Halt>;
+
+/// Like `collect`, but runs every step even after one must wait, so that their requests go out together.
+pub fn together<T>(steps: impl IntoIterator<Item = Step<T>>) -> Step<Vec<T>> {
+    let ran: Vec<_> = steps.into_iter().collect();
+    ran.into_iter().collect()
+}
+
+pub struct Inquiry<'a> {
+    pub question: &'a Question,
+    answers: HashMap<&'a str, HashMap<&'a Request, &'a Result<Answer, String>>>,
+    /// Whether more answers can come.
+    open: bool,
+    wanted: RefCell<Vec<(String, Request)>>,
+    blind_spots: RefCell<Vec<String>>,
+}
+
+impl<'a> Inquiry<'a> {
+    pub fn open(snapshot: &'a Snapshot) -> Self {
+        Self { open: true, ..Self::closed(snapshot) }
+    }
+
+    pub fn closed(snapshot: &'a Snapshot) -> Self {
+        let mut answers: HashMap<_, HashMap<_, _>> = HashMap::new();
+        for entry in &snapshot.evidence {
+            answers.entry(entry.node.as_str()).or_default().insert(&entry.request, &entry.answer);
+        }
+        let question = &snapshot.question;
+        Self { question, answers, open: false, wanted: RefCell::default(), blind_spots: RefCell::default() }
+    }
+
+    /// The answer, or why there is none.
+    pub fn ask_why<R: Ask>(&self, node: &str, request: R) -> Step<Result<&'a R::Answer, &'a str>> {
+        let request = request.into();
+        match self.answers.get(node).and_then(|answers| answers.get(&request)) {
+            Some(Ok(answer)) => Ok(R::unwrap(answer).ok_or("an answer does not fit its request")),
+            Some(Err(reason)) => Ok(Err(reason)),
+            None if self.open => {
+                push_new(&self.wanted, (node.to_owned(), request));
+                Err(Halt::Wait)
+            }
+            None => Ok(Err(NOT_GATHERED)),
+        }
+    }
+
+    /// The answer. If there is none, the reason becomes a blind spot.
+    pub fn ask<R: Ask>(&self, node: &str, request: R) -> Step<Option<&'a R::Answer>> {
+        let answer = self.ask_why(node, request)?;
+        Ok(answer.map_err(|reason| self.blind_spot(format!("{node}: {reason}"))).ok())
+    }
+
+    /// Asks about Kubernetes objects, which any agent can answer.
+    pub fn ask_cluster<R: Ask>(&self, request: R) -> Step<Option<&'a R::Answer>> {
+        if self.question.standalone { Ok(None) } else { self.ask(&self.question.node, request) }
+    }
+
+    /// Looks up what the user named. `what` is like "pod shop/web-0".
+    pub fn require<T, R>(&self, node: &str, request: R, what: &str) -> Step<&'a T>
+    where
+        R: Ask<Answer = Lookup<T>>,
+    {
+        Err(Halt::Invalid(match self.ask_why(node, request)? {
+            Ok(Lookup::Found(value)) => return Ok(value),
+            Ok(Lookup::Missing { nearest }) if nearest.is_empty() => format!("there is no {what}"),
+            Ok(Lookup::Missing { nearest }) => format!("there is no {what}; nearest: {}", nearest.join(", ")),
+            Err(reason) => format!("cannot look up {what}: {reason}"),
+        }))
+    }
+
+    pub fn holder(&self, address: SocketAddr) -> Step<&'a Holder> {
+        Ok(self.known_holder(address)?.unwrap_or(&NOBODY))
+    }
+
+    /// `None` if the cluster could not be asked, which does not mean that the address lies outside it.
+    pub fn known_holder(&self, address: SocketAddr) -> Step<Option<&'a Holder>> {
+        self.ask_cluster(WhoHolds { address: address.ip(), port: address.port() })
+    }
+
+    pub fn locate(&self, node: &str, who: Who) -> Step<Option<&'a Place>> {
+        Ok(self.ask(node, Locate { who })?.and_then(Lookup::found))
+    }
+
+    pub fn blind_spot(&self, sentence: String) {
+        push_new(&self.blind_spots, sentence);
+    }
+
+    pub fn blind_spots(&self) -> Vec<String> {
+        self.blind_spots.borrow().clone()
+    }
+
+    pub fn into_wanted(self) -> Vec<(String, Request)> {
+        self.wanted.into_inner()
+    }
+}
+
+fn push_new<T: PartialEq>(list: &RefCell<Vec<T>>, item: T) {
+    let mut list = list.borrow_mut();
+    if !list.contains(&item) {
+        list.push(item);
+    }
+}

@@ -1,0 +1,182 @@
+//! The walk from a question to a report.
+
+use std::net::SocketAddr;
+
+use tracer_evidence::net::Protocol;
+use tracer_evidence::packet::Attempt as Seen;
+use tracer_evidence::question::{Method, Pair, Subject};
+
+use crate::attempts::{self, Judged, past, probe, traffic};
+use crate::client::Client;
+use crate::findings::{self, sidecar};
+use crate::inquiry::{Inquiry, Step, together};
+use crate::journey::predict::Predictor;
+use crate::node::Dataplane;
+use crate::report::{Attempt, Basis, Finding, Report, SCHEMA, Severity, Verdict};
+use crate::target::{self, Resolved, Target};
+use crate::words::printable;
+
+/// How many of a name's addresses are tried.
+pub const MAX_ADDRESSES: usize = 8;
+
+pub fn investigate(inquiry: &Inquiry) -> Step<Report> {
+    match &inquiry.question.subject {
+        Subject::Pair(pair) => {
+            let clients = Client::all(inquiry, pair)?;
+            let judged = together(clients.iter().map(|client| from_client(inquiry, pair, client)))?.concat();
+            let is_past = matches!(pair.method, Method::Since(_));
+            if is_past && judged.is_empty() {
+                inquiry.blind_spot("no failure of this pair is on record since then".to_owned());
+            }
+            Ok(report(inquiry, &pair.src.to_string(), &pair.dst.to_string(), judged, is_past))
+        }
+        Subject::Failure(attempt) => of_failure(inquiry, attempt),
+    }
+}
+
+fn of_failure(inquiry: &Inquiry, attempt: &Seen) -> Step<Report> {
+    let node = &inquiry.question.node;
+    let client = Client::of_attempt(inquiry, node, attempt)?;
+    let target = Target::new(inquiry, &client, attempt.flow.server, attempt.flow.protocol)?;
+    let judged = traffic::judge(Predictor { inquiry, client: &client, target: &target }, node, attempt)?;
+    Ok(report(inquiry, &client.label, &target.label(), vec![judged], false))
+}
+
+fn from_client<'a>(inquiry: &Inquiry<'a>, pair: &Pair, client: &Client<'a>) -> Step<Vec<Judged>> {
+    let mut method = pair.method;
+    if let (Method::Probe, Some(node)) = (method, &client.node)
+        && Dataplane::of(inquiry, node)?.is_some_and(|dataplane| !dataplane.state.probes)
+    {
+        inquiry
+            .blind_spot(format!("{node}: probes are turned off, so only real traffic and rules were judged"));
+        method = Method::NoProbe;
+    }
+    let unconnected =
+        |verdict, basis, findings| Judged { attempt: Attempt::of(client, verdict, basis), findings };
+    let (addresses, protocol, hop) =
+        match target::resolve(inquiry, client, &pair.dst, method == Method::Probe)? {
+            Resolved::Addresses { addresses, protocol, hop } => (addresses, protocol, hop),
+            Resolved::Failed { host, resolution } => {
+                return Ok(vec![findings::dns::failed(inquiry, client, &host, resolution)?]);
+            }
+            Resolved::Empty(service) => {
+                let findings = Vec::from_iter(findings::service_pods::cause(inquiry, service, None)?);
+                return Ok(vec![unconnected(Verdict::DnsFailure, Basis::Read, findings)]);
+            }
+            Resolved::Unknown => return Ok(vec![unconnected(Verdict::Unknown, Basis::Read, Vec::new())]),
+        };
+    if addresses.len() > MAX_ADDRESSES {
+        inquiry.blind_spot(format!("DST has {} addresses, and {MAX_ADDRESSES} were tried", addresses.len()));
+    }
+    let dial = |addresses: Vec<SocketAddr>| -> Step<Vec<Judged>> {
+        let each = addresses.into_iter().take(MAX_ADDRESSES);
+        Ok(together(each.map(|address| to_address(inquiry, client, address, protocol, method)))?.concat())
+    };
+    let (preferred, others) =
+        addresses.iter().partition(|address| address.is_ipv4() == addresses[0].is_ipv4());
+    let mut judged = dial(preferred)?;
+    // A TCP client goes on to the other family, as when `localhost` is refused on ::1.
+    if protocol == Protocol::Tcp && judged.iter().all(|judged| judged.attempt.verdict.is_failure()) {
+        let mut fallback = dial(others)?;
+        if let Some(working) = fallback.iter_mut().find(|judged| judged.attempt.verdict == Verdict::Ok) {
+            working.findings.extend(judged.drain(..).flat_map(|failed| failed.findings).map(as_warning));
+            judged = fallback;
+        } else if matches!(method, Method::Since(_)) {
+            judged.extend(fallback);
+        }
+    }
+    for judged in &mut judged {
+        judged.attempt.path.splice(0..0, hop.clone());
+    }
+    Ok(judged)
+}
+
+fn to_address<'a>(
+    inquiry: &Inquiry<'a>,
+    client: &Client<'a>,
+    address: SocketAddr,
+    protocol: Protocol,
+    method: Method,
+) -> Step<Vec<Judged>> {
+    let target = Target::new(inquiry, client, address, protocol)?;
+    let predictor = Predictor { inquiry, client, target: &target };
+    if let Method::Since(since) = method {
+        return past::since(predictor, since);
+    }
+    if let (Method::Probe, Some(node), Some(place)) = (method, &client.node, client.place)
+        && let Some(mut judged) = probe::probe(predictor, node, place.actor)?
+    {
+        if let Some(behind) = sidecar::behind_clients_proxy(predictor, node, &judged)? {
+            return Ok(behind);
+        }
+        if judged.iter().all(|judged| judged.attempt.verdict == Verdict::Ok) {
+            judged.extend(traffic::standing_failure(predictor)?);
+        }
+        return Ok(judged);
+    }
+    if let Some(judged) = traffic::newest(predictor)? {
+        return Ok(vec![judged]);
+    }
+    inquiry
+        .blind_spot(format!("no attempt on {address} was seen in the last minute, so the path is predicted"));
+    let nodes = traffic::entry_nodes(predictor)?;
+    attempts::judge_all(predictor, &predictor.journeys(&nodes[0])?)
+}
+
+fn as_warning(finding: Finding) -> Finding {
+    let severity = finding.severity.max(Severity::Warning);
+    finding.severity(severity)
+}
+
+/// What a client sees over several attempts.
+fn overall(verdicts: impl Iterator<Item = Verdict> + Clone) -> Verdict {
+    let has = |wanted| verdicts.clone().any(|verdict| verdict == wanted);
+    match verdicts.clone().find(|verdict| verdict.is_failure()) {
+        Some(_) if has(Verdict::Ok) => Verdict::Intermittent,
+        Some(failure) => failure,
+        None if has(Verdict::Ok) && !has(Verdict::Unknown) => Verdict::Ok,
+        None => Verdict::Unknown,
+    }
+}
+
+fn report(inquiry: &Inquiry, src: &str, dst: &str, mut judged: Vec<Judged>, in_time_order: bool) -> Report {
+    if !in_time_order {
+        judged.sort_by_key(|judged| (!judged.has_cause(), !judged.attempt.verdict.is_failure()));
+    }
+    let (mut findings, mut attempts): (Vec<Finding>, Vec<Attempt>) = (Vec::new(), Vec::new());
+    for Judged { attempt, findings: found } in judged {
+        for finding in found {
+            if !findings.iter().any(|known| (known.code, &known.title) == (finding.code, &finding.title)) {
+                findings.push(finding);
+            }
+        }
+        let key = |attempt: &Attempt| {
+            (attempt.src.clone(), attempt.backend.clone(), attempt.verdict, attempt.basis)
+        };
+        match attempts.iter_mut().find(|known| key(known) == key(&attempt)) {
+            Some(known) => known.count += attempt.count,
+            None => attempts.push(attempt),
+        }
+    }
+    findings.sort_by_key(|finding| finding.severity);
+    let is_predicted = |attempt: &Attempt| attempt.basis == Basis::Predicted;
+    let verdict =
+        overall(attempts.iter().map(|a| if is_predicted(a) { Verdict::Unknown } else { a.verdict }));
+    let prediction =
+        Some(overall(attempts.iter().filter(|a| is_predicted(a)).map(|attempt| attempt.verdict)));
+    let not_tested = if verdict == Verdict::Ok { &["TLS", "HTTP", "full-size packets"][..] } else { &[] };
+    Report {
+        schema: SCHEMA,
+        time: inquiry.question.at,
+        src: printable(src),
+        dst: printable(dst),
+        verdict,
+        prediction: prediction
+            .filter(|prediction| verdict == Verdict::Unknown && *prediction != Verdict::Unknown),
+        path: attempts.first().map(|attempt| attempt.path.clone()).unwrap_or_default(),
+        attempts,
+        findings,
+        blind_spots: inquiry.blind_spots().iter().map(|spot| printable(spot)).collect(),
+        not_tested: not_tested.iter().map(ToString::to_string).collect(),
+    }
+}

@@ -1,0 +1,230 @@
+//! Follows a real packet from node to node.
+
+use tracer_evidence::net::{Direction, Flow, IcmpError, Protocol};
+use tracer_evidence::packet::{Drop, Event, Segment, Sighting};
+use tracer_evidence::place::Who;
+use tracer_evidence::request::{Evaluate, GetConntrack, GetTrace};
+use tracer_evidence::rules::{End, Packet};
+
+use super::{Filtered, Journey, Leg, MAX_LEGS, Stop, icmp_symptom};
+use crate::client::Client;
+use crate::inquiry::{Inquiry, Step};
+use crate::kernel::{self, Layer};
+use crate::node::Dataplane;
+use crate::report::{Basis, Verdict};
+use crate::server::Server;
+use crate::target::Target;
+
+/// Where to pick the flow up.
+#[derive(Clone, Copy)]
+pub struct Start<'n> {
+    pub node: &'n str,
+    pub flow: Flow,
+    /// Which look at the flow this is.
+    pub round: u8,
+    /// What the client is known to have got.
+    pub answer: Option<Verdict>,
+}
+
+pub fn follow<'a>(
+    inquiry: &Inquiry<'a>,
+    client: &Client<'a>,
+    target: &Target<'a>,
+    start: Start,
+) -> Step<Journey<'a>> {
+    let mut legs = vec![leg(inquiry, start.node, start.flow, start.round)?];
+    while let Some(last) =
+        legs.last().filter(|leg| legs.len() < MAX_LEGS && leg.dropped(Direction::Request).is_none())
+    {
+        match inquiry.holder(last.flow_out.server)?.node_name() {
+            Some(next) if next != last.node => legs.push(leg(inquiry, next, last.flow_out, start.round)?),
+            _ => break,
+        }
+    }
+    let last = &legs[legs.len() - 1];
+    let server = Server::at(inquiry, client, target.service, &last.node, last.flow_out.server)?;
+    let answer = start.answer.or_else(|| answer_seen(&legs[0]));
+    let mut journey =
+        Journey { basis: Basis::Observed, flow: start.flow, legs, server, stops: Vec::new(), answer };
+    prefer_the_servers_veth(&mut journey);
+    if answer != Some(Verdict::Ok) {
+        find_stops(inquiry, client, &mut journey)?;
+    }
+    Ok(journey)
+}
+
+/// What one node saw of the flow.
+pub fn leg<'a>(inquiry: &Inquiry<'a>, node: &str, flow: Flow, round: u8) -> Step<Leg<'a>> {
+    let (trace, dataplane) = (inquiry.ask(node, GetTrace { flow, round }), Dataplane::of(inquiry, node));
+    let mut leg = Leg::unseen(node, flow);
+    let (Some(trace), Some(dataplane)) = (trace?, dataplane?) else { return Ok(leg) };
+    leg.sightings = &trace.sightings;
+    leg.complete = trace.complete;
+    let mut translated = None;
+    for sighting in leg.going(Direction::Request).filter(|sighting| sighting.netns == dataplane.state.netns) {
+        match &sighting.event {
+            Event::Entered { interface } => _ = leg.entered.get_or_insert_with(|| interface.clone()),
+            Event::Left { interface } => {
+                leg.left = Some(interface.clone());
+                translated = Some(sighting.flow);
+            }
+            Event::Dropped(_) => {
+                translated.get_or_insert(sighting.conntrack.map_or(sighting.flow, |entry| entry.translated));
+            }
+        }
+    }
+    let of_reply = || {
+        let mut replies =
+            leg.going(Direction::Reply).filter(|sighting| sighting.netns == dataplane.state.netns);
+        replies.find_map(|sighting| sighting.conntrack).map(|entry| entry.translated)
+    };
+    leg.flow_out = match translated.or_else(of_reply) {
+        Some(flow) => flow,
+        // Ordinary datagrams leave no sighting, and neither does a packet for the node itself.
+        None => inquiry
+            .ask(node, GetConntrack { flow })?
+            .copied()
+            .flatten()
+            .map_or(flow, |entry| entry.translated),
+    };
+    Ok(leg)
+}
+
+/// A reply counts only if it reached the client with the address that the client dialled.
+fn answer_seen(first: &Leg) -> Option<Verdict> {
+    let sent_from_here = first.entered.is_none();
+    let reply = first.reply_left().or(first.reply_entered().filter(|_| sent_from_here))?.0;
+    if !sent_from_here && reply.flow.server != first.flow_in.server {
+        return None;
+    }
+    if first.dropped(Direction::Reply).is_some() {
+        return None;
+    }
+    match reply.segment {
+        Segment::SynAck | Segment::Datagram if first.dropped(Direction::Request).is_none() => {
+            Some(Verdict::Ok)
+        }
+        Segment::Reset => Some(Verdict::Refused),
+        Segment::Icmp { error: IcmpError::TooBig { .. }, .. } => None,
+        Segment::Icmp { error, .. } => Some(icmp_symptom(reply.flow.protocol, error)),
+        _ => None,
+    }
+    // An open connection can still lose later packets.
+    .filter(|verdict| *verdict != Verdict::Ok || first.complete)
+}
+
+/// A bridge that does not know the address yet sends the frame out of every port.
+fn prefer_the_servers_veth(journey: &mut Journey) {
+    let (Some(place), Some(last)) = (journey.server.as_ref().and_then(|s| s.place), journey.legs.last_mut())
+    else {
+        return;
+    };
+    for sighting in last.going(Direction::Request) {
+        if let Event::Left { interface } = &sighting.event
+            && place.sandbox.veths.contains(interface)
+        {
+            last.left = Some(interface.clone());
+        }
+    }
+}
+
+fn find_stops<'a>(inquiry: &Inquiry<'a>, client: &Client<'a>, journey: &mut Journey<'a>) -> Step<()> {
+    let request = journey.legs.iter().find_map(|leg| Some((leg, leg.dropped(Direction::Request)?)));
+    let reply = journey.legs.iter().rev().find_map(|leg| Some((leg, leg.dropped(Direction::Reply)?)));
+    let mut stops = Vec::new();
+    let mut server = journey.server.clone();
+    for (leg, (sighting, drop)) in request.into_iter().chain(reply.filter(|_| journey.answer.is_none())) {
+        stops.push(match kernel::layer(drop) {
+            Layer::Netfilter => Stop::Filtered(filtered(inquiry, client, leg, sighting, drop)?),
+            Layer::NoSocket | Layer::SocketFull | Layer::Transport
+                if sighting.direction == Direction::Request =>
+            {
+                // A rule in a pod can send the packet to another socket than the node meant.
+                let is_as_meant =
+                    server.as_ref().is_some_and(|server| server.address == sighting.flow.server);
+                if !is_as_meant {
+                    let place =
+                        inquiry.locate(&leg.node, Who::Netns { netns: sighting.netns, sender: None })?;
+                    server = place.map(|place| Server::in_place(place, &leg.node, sighting.flow.server));
+                }
+                Stop::AtServer { drop: Some(drop) }
+            }
+            _ => Stop::Dropped { node: leg.node.clone(), sighting, drop },
+        });
+    }
+    journey.server = server;
+    if stops.is_empty() {
+        stops.extend(stop_without_a_drop(inquiry, client, journey)?);
+    }
+    journey.stops = stops;
+    Ok(())
+}
+
+/// `None` for a datagram that a socket took.
+fn stop_without_a_drop<'a>(
+    inquiry: &Inquiry<'a>,
+    client: &Client<'a>,
+    journey: &Journey<'a>,
+) -> Step<Option<Stop<'a>>> {
+    let Some(last) = journey.legs.last() else { return Ok(Some(Stop::Lost(Direction::Request))) };
+    let is_welcome = |sighting: &Sighting| matches!(sighting.segment, Segment::SynAck | Segment::Datagram);
+    if journey.legs.iter().any(|leg| leg.going(Direction::Reply).any(is_welcome)) {
+        return Ok(Some(Stop::Lost(Direction::Reply)));
+    }
+    let reached = |server: &&Server| {
+        server.place.is_some_and(|place| {
+            let is_own = client.place.is_some_and(|own| own.sandbox.netns == place.sandbox.netns);
+            let by_veth = last.left.as_ref().is_some_and(|interface| place.sandbox.veths.contains(interface));
+            by_veth || (place.sandbox.is_node && last.entered.is_some()) || (is_own && last.entered.is_none())
+        })
+    };
+    let Some(server) = journey.server.as_ref().filter(reached) else {
+        return Ok(Some(Stop::Lost(Direction::Request)));
+    };
+    if journey.flow.protocol == Protocol::Udp && journey.answer.is_none() && last.complete {
+        let listeners = server.listeners(inquiry)?.unwrap_or_default();
+        if listeners.iter().any(|listener| server.is_served_by(listener, Protocol::Udp)) {
+            return Ok(None);
+        }
+    }
+    Ok(Some(Stop::AtServer { drop: None }))
+}
+
+/// Asks the node which of its rules stops the packet as it was seen.
+fn filtered<'a>(
+    inquiry: &Inquiry<'a>,
+    client: &Client<'a>,
+    leg: &Leg<'a>,
+    sighting: &'a Sighting,
+    drop: &'a Drop,
+) -> Step<Filtered<'a>> {
+    let Sighting { netns, direction, segment, conntrack, .. } = *sighting;
+    // The drop knows only the bridge; the port was seen on the way in.
+    let port = leg.going(direction).filter(|seen| seen.netns == netns).find_map(|seen| match &seen.event {
+        Event::Entered { interface } => Some(interface.clone()),
+        _ => None,
+    });
+    let sender = client.place.filter(|place| place.sandbox.netns == netns && direction == Direction::Request);
+    let uid = drop.uid.or(sender.map(|place| place.actor.uid));
+    let packet = Packet {
+        flow: conntrack.map_or(sighting.flow, |entry| match direction {
+            Direction::Request => entry.original,
+            Direction::Reply => entry.translated,
+        }),
+        direction,
+        segment,
+        entered_by: drop
+            .in_interface
+            .as_ref()
+            .filter(|name| *name != "lo")
+            .map(|name| port.unwrap_or(name.clone())),
+        uid,
+        gid: sender.filter(|place| Some(place.actor.uid) == uid).map(|place| place.actor.gid),
+        conntrack,
+        dropped: Some(drop.clone()),
+    };
+    let evaluation = inquiry.ask(&leg.node, Evaluate { netns, packet })?;
+    let fates = evaluation.iter().flat_map(|evaluation| &evaluation.fates);
+    let fates = fates.filter(|fate| matches!(fate.end, End::Stopped { .. })).collect();
+    Ok(Filtered { node: leg.node.clone(), netns, direction, fates, drop: Some(drop) })
+}

@@ -1,0 +1,188 @@
+//! SRC, DST and times, as users type them.
+
+use std::net::{IpAddr, Ipv6Addr};
+
+use jiff::{SignedDuration, Span, SpanRelativeTo};
+use tracer_evidence::Timestamp;
+use tracer_evidence::cluster::{Name, PortRef};
+use tracer_evidence::net::Protocol;
+use tracer_evidence::question::{Dst, Src};
+
+use crate::Invalid;
+use crate::words::printable;
+
+pub const SRC_FORMS: &str = "[NS/]POD, [NS/]KIND/NAME (such as deploy/api), node/NAME, an IP address, \
+                             outside, netns/NAME or pid/N";
+pub const DST_FORMS: &str =
+    "HOST:PORT[/udp], [IPV6]:PORT[/udp], a URL, [NS/]svc/NAME[:PORT] or [NS/]pod/NAME:PORT";
+/// The longest DNS or object name.
+const MAX_NAME: usize = 253;
+/// How much of a bad argument an error repeats.
+const MAX_ECHOED: usize = 80;
+
+const SCHEMES: &[(&str, u16)] = &[
+    ("amqp", 5672),
+    ("amqps", 5671),
+    ("http", 80),
+    ("https", 443),
+    ("mongodb", 27017),
+    ("mysql", 3306),
+    ("nats", 4222),
+    ("postgres", 5432),
+    ("postgresql", 5432),
+    ("redis", 6379),
+    ("rediss", 6379),
+    ("ssh", 22),
+    ("ws", 80),
+    ("wss", 443),
+];
+
+/// The API's name for a kind that kubectl knows by `word`.
+fn kind(word: &str) -> Option<&'static str> {
+    Some(match word.strip_suffix(".apps").or(word.strip_suffix(".batch")).unwrap_or(word) {
+        "po" | "pod" | "pods" => "Pod",
+        "no" | "node" | "nodes" => "Node",
+        "svc" | "service" | "services" => "Service",
+        "deploy" | "deployment" | "deployments" => "Deployment",
+        "sts" | "statefulset" | "statefulsets" => "StatefulSet",
+        "ds" | "daemonset" | "daemonsets" => "DaemonSet",
+        "rs" | "replicaset" | "replicasets" => "ReplicaSet",
+        "job" | "jobs" => "Job",
+        "cj" | "cronjob" | "cronjobs" => "CronJob",
+        _ => return None,
+    })
+}
+
+fn invalid(what: &str, text: &str, problem: &str, forms: &str) -> Invalid {
+    let shown: String = text.chars().take(MAX_ECHOED).collect();
+    Invalid(format!("cannot read {what} '{}': {problem}. It may be {forms}", printable(&shown)))
+}
+
+fn name(text: &str) -> Result<String, &'static str> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+    match text {
+        "" => Err("a name is missing"),
+        _ if text.len() > MAX_NAME + 1 => Err("a name is longer than 253 characters"),
+        _ if !text.chars().all(allowed) => Err("a name may hold only letters, digits, '-', '_' and '.'"),
+        _ if text.starts_with('.') || text.contains("..") => Err("a name has an empty label"),
+        _ => Ok(text.to_owned()),
+    }
+}
+
+fn object(namespace: &str, text: &str) -> Result<Name, &'static str> {
+    Ok(Name::new(name(&namespace.to_lowercase())?, name(text)?))
+}
+
+/// `namespace` applies where the text names none.
+pub fn src(text: &str, namespace: &str) -> Result<Src, Invalid> {
+    read_src(text.trim(), namespace).map_err(|problem| invalid("SRC", text, problem, SRC_FORMS))
+}
+
+fn read_src(text: &str, namespace: &str) -> Result<Src, &'static str> {
+    if let Ok(address) = text.trim_start_matches('[').trim_end_matches(']').parse::<IpAddr>() {
+        return Ok(Src::Address(address.to_canonical()));
+    }
+    let of_kind = |namespace: &str, kind: &str, text: &str| match kind {
+        "Node" => Ok(Src::Node(name(text)?)),
+        "Pod" => Ok(Src::Pod(object(namespace, text)?)),
+        _ => Ok(Src::Workload { kind: kind.to_owned(), name: object(namespace, text)? }),
+    };
+    match text.to_ascii_lowercase().split('/').collect::<Vec<_>>()[..] {
+        ["outside"] => Ok(Src::Outside),
+        // Unlike Kubernetes names, these are file names, in which case matters.
+        ["netns", _] => Ok(Src::Netns(name(&text["netns/".len()..])?)),
+        ["pid", number] => number.parse().map(Src::Pid).map_err(|_| "a process id is a number"),
+        [pod] => of_kind(namespace, "Pod", pod),
+        [first, second] => match kind(first) {
+            Some(kind) => of_kind(namespace, kind, second),
+            None => of_kind(first, "Pod", second),
+        },
+        [namespace, word, text] => {
+            of_kind(namespace, kind(word).ok_or("that kind of object is unknown")?, text)
+        }
+        _ => Err("it has too many parts"),
+    }
+}
+
+/// `namespace` applies where the text names none.
+pub fn dst(text: &str, namespace: &str) -> Result<Dst, Invalid> {
+    read_dst(&text.trim().to_ascii_lowercase(), namespace).map_err(|problem| {
+        // A URL may hold a password.
+        let shown = text.rsplit('@').next().unwrap_or(text);
+        invalid("DST", shown, problem, DST_FORMS)
+    })
+}
+
+fn read_dst(text: &str, namespace: &str) -> Result<Dst, &'static str> {
+    if let Some((scheme, rest)) = text.split_once("://") {
+        let authority = rest.split(['/', '?', '#']).next().unwrap_or(rest);
+        let usual = SCHEMES.iter().find(|(known, _)| *known == scheme).map(|(_, port)| *port);
+        let protocol = if scheme == "udp" { Protocol::Udp } else { Protocol::Tcp };
+        return host(authority.rsplit('@').next().unwrap_or(authority), usual, protocol);
+    }
+    let (text, protocol) = match text.rsplit_once('/') {
+        Some((rest, "udp")) if kind(rest).is_none() => (rest, Some(Protocol::Udp)),
+        Some((rest, "tcp")) if kind(rest).is_none() => (rest, Some(Protocol::Tcp)),
+        Some((_, "sctp")) => return Err("only TCP and UDP can be explained"),
+        _ => (text, None),
+    };
+    let (namespace, word, rest) = match text.split('/').collect::<Vec<_>>()[..] {
+        [only] => return host(only, None, protocol.unwrap_or_default()),
+        [word, rest] => (namespace, word, rest),
+        [namespace, word, rest] => (namespace, word, rest),
+        _ => return Err("it has too many parts"),
+    };
+    let (object_name, port) = match rest.split_once(':') {
+        Some((object_name, port)) => (object_name, Some(port_ref(port)?)),
+        None => (rest, None),
+    };
+    match kind(word) {
+        Some("Service") => Ok(Dst::Service { name: object(namespace, object_name)?, port, protocol }),
+        Some("Pod") => Ok(Dst::Pod {
+            name: object(namespace, object_name)?,
+            port: port.ok_or("it has no port")?,
+            protocol,
+        }),
+        _ => Err("only svc/ and pod/ can name an object here"),
+    }
+}
+
+fn host(text: &str, usual_port: Option<u16>, protocol: Protocol) -> Result<Dst, &'static str> {
+    let (host, port) = match text.strip_prefix('[') {
+        Some(rest) => {
+            let (address, rest) = rest.split_once(']').ok_or("a bracket is not closed")?;
+            let address: Ipv6Addr = address.parse().map_err(|_| "the brackets hold no IPv6 address")?;
+            (address.to_canonical().to_string(), rest.strip_prefix(':'))
+        }
+        None if text.matches(':').count() > 1 => return Err("an IPv6 address goes in brackets"),
+        None => match text.split_once(':') {
+            Some((host, port)) => (name(host)?, Some(port)),
+            None => (name(text)?, None),
+        },
+    };
+    let port = port.map(port_number).transpose()?.or(usual_port).ok_or("it has no port")?;
+    Ok(Dst::Host { host, port, protocol })
+}
+
+fn port_number(text: &str) -> Result<u16, &'static str> {
+    text.parse().ok().filter(|port| *port > 0).ok_or("a port is a number from 1 to 65535")
+}
+
+fn port_ref(text: &str) -> Result<PortRef, &'static str> {
+    if text.contains(|c: char| c.is_ascii_alphabetic()) {
+        name(text).map(PortRef::Name)
+    } else {
+        port_number(text).map(PortRef::Number)
+    }
+}
+
+/// A time ago, such as `10m`, or an RFC 3339 time.
+pub fn since(text: &str, now: Timestamp) -> Result<Timestamp, Invalid> {
+    let ago = || {
+        let span: Span = text.trim().to_ascii_lowercase().parse().ok()?;
+        let duration: SignedDuration = span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?;
+        now.checked_sub(duration.abs()).ok()
+    };
+    let forms = "a time ago such as 90s, 10m or 2h, or an RFC 3339 time such as 2030-01-31T14:05:00Z";
+    text.trim().parse().ok().or_else(ago).ok_or_else(|| invalid("TIME", text, "it is no time", forms))
+}

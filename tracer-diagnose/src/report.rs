@@ -1,0 +1,195 @@
+//! What a user reads. Its JSON form is a public contract: fields are added, never renamed or removed.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use tracer_evidence::Timestamp;
+use tracer_evidence::cluster::Name;
+
+pub use crate::findings::code::Code;
+use crate::words::printable;
+
+pub const SCHEMA: u32 = 1;
+
+/// All text in it is safe to print.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Report {
+    pub schema: u32,
+    pub time: Timestamp,
+    pub src: String,
+    pub dst: String,
+    pub verdict: Verdict,
+    /// What the rules and objects foretell, when no packet was seen and the verdict is `unknown`.
+    pub prediction: Option<Verdict>,
+    /// The hops of the attempt that the first finding explains.
+    pub path: Vec<Hop>,
+    pub attempts: Vec<Attempt>,
+    /// The root cause comes first.
+    pub findings: Vec<Finding>,
+    pub blind_spots: Vec<String>,
+    /// What an `ok` does not vouch for.
+    pub not_tested: Vec<String>,
+}
+
+/// What the application sees.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    Ok,
+    Refused,
+    Timeout,
+    Reset,
+    Unreachable,
+    DnsFailure,
+    Intermittent,
+    #[serde(other)]
+    Unknown,
+}
+
+impl Verdict {
+    pub fn is_failure(self) -> bool {
+        !matches!(self, Self::Ok | Self::Unknown)
+    }
+
+    pub fn exit_status(self) -> u8 {
+        match self {
+            Self::Ok => 0,
+            Self::Unknown => 3,
+            _ => 1,
+        }
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// Tries from one client that met one backend and ended alike.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Attempt {
+    pub src: String,
+    /// The pod that `src` is, if any.
+    pub src_pod: Option<Name>,
+    pub src_node: Option<String>,
+    /// The Service that was dialled.
+    pub service: Option<Name>,
+    /// Where NAT sent it, by name.
+    pub backend: Option<String>,
+    pub backend_pod: Option<Name>,
+    pub backend_node: Option<String>,
+    pub backend_port: Option<u16>,
+    pub verdict: Verdict,
+    pub basis: Basis,
+    pub count: usize,
+    pub path: Vec<Hop>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Hop {
+    pub node: String,
+    pub stage: &'static str,
+    pub status: Status,
+    pub basis: Basis,
+    pub text: String,
+}
+
+impl Hop {
+    pub(crate) fn new(node: &str, stage: &'static str, status: Status, basis: Basis, text: &str) -> Self {
+        Self { node: printable(node), stage, status, basis, text: printable(text) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Status {
+    Ok,
+    Failed,
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Finding {
+    pub code: Code,
+    pub severity: Severity,
+    pub basis: Basis,
+    pub node: Option<String>,
+    pub title: String,
+    /// Lines. One that starts with spaces is quoted material.
+    pub evidence: Vec<String>,
+    /// A sentence, then perhaps indented lines to copy.
+    pub fix: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Severity {
+    Error,
+    Warning,
+    Note,
+}
+
+impl fmt::Display for Severity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Basis {
+    /// From a kernel event.
+    Observed,
+    /// From configuration or state.
+    Read,
+    /// From rules that were evaluated with no packet seen.
+    Predicted,
+}
+
+// Text enters a finding only through these, so a hostile name cannot add a line or move the cursor.
+impl Finding {
+    pub(crate) fn error(code: Code, basis: Basis, title: impl AsRef<str>) -> Self {
+        let title = printable(title.as_ref());
+        Self {
+            code,
+            severity: Severity::Error,
+            basis,
+            node: None,
+            title,
+            evidence: Vec::new(),
+            fix: String::new(),
+        }
+    }
+
+    pub(crate) fn severity(self, severity: Severity) -> Self {
+        Self { severity, ..self }
+    }
+
+    pub(crate) fn on(self, node: &str) -> Self {
+        Self { node: Some(printable(node)), ..self }
+    }
+
+    pub(crate) fn because(self, line: impl AsRef<str>) -> Self {
+        self.because_all([line])
+    }
+
+    pub(crate) fn because_all(mut self, lines: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.evidence.extend(lines.into_iter().map(|line| printable(line.as_ref())));
+        self
+    }
+
+    /// Adds a line to the fix.
+    pub(crate) fn fix(mut self, line: impl AsRef<str>) -> Self {
+        if !self.fix.is_empty() {
+            self.fix.push('\n');
+        }
+        self.fix.push_str(&printable(line.as_ref()));
+        self
+    }
+
+    /// Adds a line to copy: a command, or YAML.
+    pub(crate) fn run(self, line: impl AsRef<str>) -> Self {
+        self.fix(format!("  {}", line.as_ref()))
+    }
+}

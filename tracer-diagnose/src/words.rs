@@ -1,0 +1,108 @@
+//! Small pieces of the reports' sentences.
+
+use std::fmt::Display;
+
+use tracer_evidence::Timestamp;
+use tracer_evidence::cluster::{Labels, Name};
+
+/// How many items a sentence lists before it counts the rest.
+const MAX_LISTED: usize = 8;
+
+/// `a`, `a and b`, `a, b and c`.
+pub fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
+    let mut words: Vec<String> = Vec::new();
+    for word in items.into_iter().map(|item| item.to_string()) {
+        if !words.contains(&word) {
+            words.push(word);
+        }
+    }
+    if words.len() > MAX_LISTED {
+        let rest = words.split_off(MAX_LISTED - 1).len();
+        words.push(format!("{rest} more"));
+    }
+    match words.split_last() {
+        Some((last, [])) => last.clone(),
+        Some((last, others)) => format!("{} and {last}", others.join(", ")),
+        None => String::new(),
+    }
+}
+
+/// `1 pod`, `2 pods`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// The time between two moments, in the largest unit that fits twice.
+pub fn span(from: Timestamp, to: Timestamp) -> String {
+    let seconds = usize::try_from(to.duration_since(from).as_secs()).unwrap_or(0);
+    match seconds {
+        0 => "less than a second".to_owned(),
+        1..120 => count(seconds, "second"),
+        120..7200 => count(seconds / 60, "minute"),
+        7200..172_800 => count(seconds / 3600, "hour"),
+        _ => count(seconds / 86_400, "day"),
+    }
+}
+
+pub fn millis(micros: u64) -> String {
+    if micros < 1000 { "<1 ms".to_owned() } else { format!("{} ms", micros / 1000) }
+}
+
+/// As kubectl's `-l` takes them.
+pub fn labels(labels: &Labels) -> String {
+    labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
+}
+
+/// One word of a shell command.
+pub fn quote(word: &str) -> String {
+    let plain = |c: char| c.is_ascii_alphanumeric() || "-_./:,=@%+".contains(c);
+    if !word.is_empty() && word.chars().all(plain) {
+        word.to_owned()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}
+
+/// A command on one object, such as `kubectl -n shop edit service web`.
+pub fn kubectl(verb: &str, name: &Name) -> String {
+    format!("kubectl -n {} {verb} {}", quote(&name.namespace), quote(&name.name))
+}
+
+/// Spells out the characters that a terminal would act on, or that reorder text.
+pub fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control()
+            || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+        {
+            safe.extend(c.escape_default());
+        } else {
+            safe.push(c);
+        }
+    }
+    safe
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lists_drop_repeats_and_count_what_they_leave_out() {
+        assert_eq!(list([80, 80, 443]), "80 and 443");
+        assert_eq!(list(1..=20), "1, 2, 3, 4, 5, 6, 7 and 13 more");
+    }
+
+    #[test]
+    fn a_quoted_word_reaches_the_command_whole() {
+        for word in ["plain", "", "$(reboot)", "it's; `id`", "a b\\"] {
+            assert_eq!(shlex::split(&quote(word)), Some(vec![word.to_owned()]));
+        }
+        assert_eq!(quote("$(reboot)"), "'$(reboot)'");
+    }
+
+    #[test]
+    fn control_characters_are_spelled_out() {
+        assert_eq!(printable("a\x1b[2J\n\u{9b}\u{202e}→"), r"a\u{1b}[2J\n\u{9b}\u{202e}→");
+    }
+}
