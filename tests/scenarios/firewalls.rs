@@ -28,7 +28,7 @@ fn drop_rule_on_the_far_node() -> Result<()> {
 #[ignore = "needs root"]
 fn reject_rule_that_resets() -> Result<()> {
     let rule = "FORWARD -p tcp -m tcp --dport 7180 -j REJECT --reject-with tcp-reset";
-    blocked_by(NODE1, "iptables", rule, fault("refused", "firewall-rule").names(&[rule]))
+    blocked_by(NODE2, "iptables", rule, fault("refused", "firewall-rule").names(&[rule]))
 }
 
 #[test]

@@ -29,9 +29,9 @@ fn guest_legacy_rule() -> Result<()> {
 fn guest_legacy_rule_over_ipv6() -> Result<()> {
     let s = healthy()?;
     let rule = "FORWARD -p tcp -m tcp --dport 7180 -j REJECT --reject-with tcp-reset";
-    s.insert_rule(NODE1, "ip6tables-legacy", rule)?;
+    s.insert_rule(NODE2, "ip6tables-legacy", rule)?;
     let call = s.call("shopper", &format!("[{}]:7180", s.pod("catalog-0")?.address.v6));
-    call.gives(fault("refused", "firewall-rule").names(&["legacy", rule]).on(NODE1))?;
+    call.gives(fault("refused", "firewall-rule").names(&["legacy", rule]).on(NODE2))?;
     s.mend()?;
     call.works()
 }

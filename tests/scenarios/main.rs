@@ -16,6 +16,7 @@ mod firewalls;
 mod forms;
 mod guest;
 mod kube_proxy;
+mod other_mode;
 mod policies;
 mod resilience;
 mod services;

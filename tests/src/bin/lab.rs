@@ -7,13 +7,13 @@ use std::{fs, process, thread};
 use anyhow::{Context, Result, bail};
 use clap::Parser;
 use tracer_tests::addresses::NODES;
-use tracer_tests::scenario::Scenario;
+use tracer_tests::scenario::{Scenario, success};
 use tracer_tests::{app, host, settings};
 
 #[derive(Parser)]
 #[command(about = "A two-node Kubernetes made of namespaces. See tests/README.md.")]
 enum Action {
-    /// Start a lab with one healthy connection, and keep it until Ctrl-C or until LIFETIME is over
+    /// Start a lab with one healthy connection, and keep it until Ctrl-C or until time is up
     Up {
         #[arg(long, default_value_t = 900)]
         seconds: u64,
@@ -47,7 +47,7 @@ fn main() -> Result<()> {
 
 fn up(time: Duration) -> Result<()> {
     let scenario = Scenario::healthy()?;
-    scenario.call("shopper", "catalog:7100").client_sees(&tracer_tests::scenario::success())?;
+    scenario.call("shopper", "catalog:7100").client_sees(&success())?;
     let namespace = &scenario.namespace;
     println!(
         "The lab is up for {time:?}, as LAB_PID={}. Logs are in /run/lab on each host. Try:
