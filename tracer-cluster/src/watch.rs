@@ -28,6 +28,8 @@ const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 const OPEN_TIMEOUT: Duration = Duration::from_secs(15);
 /// The server sends a bookmark each minute. A watch that is silent for longer may have lost its connection.
 const MAX_SILENCE: Duration = Duration::from_secs(90);
+/// A watch that lasted this long was sound, so the next is tried at once.
+const STEADY_AFTER: Duration = Duration::from_secs(1);
 const MIN_BACKOFF: Duration = Duration::from_millis(200);
 const MAX_BACKOFF: Duration = Duration::from_secs(15);
 
@@ -43,14 +45,13 @@ impl<K> Watched for K where
 
 pub async fn run<K: Watched>(state: Arc<State>, fields: Option<String>) {
     let api = Api::<K>::all(state.server.client.clone());
-    let mut watch = Watch { api, state, fields, version: None };
+    let mut watch = Watch { api, state, fields, version: None, opened: None };
     let mut backoff = Backoff::default();
     loop {
-        let started = Instant::now();
         if let Err(error) = watch.round().await {
             watch.fail(error);
         }
-        if started.elapsed() > PAGE_TIMEOUT + MAX_BACKOFF {
+        if watch.opened.take().is_some_and(|opened| opened.elapsed() >= STEADY_AFTER) {
             backoff = Backoff::default();
         }
         backoff.wait().await;
@@ -63,6 +64,8 @@ struct Watch<K> {
     fields: Option<String>,
     /// Where to resume; `None` calls for a list.
     version: Option<String>,
+    /// When this round's watch was accepted.
+    opened: Option<Instant>,
 }
 
 impl<K: Watched> Watch<K> {
@@ -76,6 +79,7 @@ impl<K: Watched> Watch<K> {
         let request = self.state.server.request("watch", K::FEED.resource());
         let params = WatchParams { field_selector: self.fields.clone(), ..WatchParams::default() };
         let mut events = pin!(request.within(OPEN_TIMEOUT, self.api.watch(&params, &version)).await?);
+        self.opened = Some(Instant::now());
         self.state.report(K::FEED, None);
         while let Ok(Some(event)) = timeout(MAX_SILENCE, events.next()).await {
             self.version = match event.map_err(|error| request.failure(error))? {
