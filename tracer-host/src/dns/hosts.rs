@@ -17,11 +17,11 @@ pub fn lookup(hosts: &str, host_conf: &str, name: &str, library: Library) -> Opt
         Library::Glibc => word.eq_ignore_ascii_case(name),
         Library::Musl => word == name,
     };
-    let matches = hosts.lines().filter_map(|line| {
+    let matches = hosts.split_inclusive('\n').filter_map(|line| {
         let mut words = line.split('#').next()?.split_ascii_whitespace();
         let address: IpAddr = words.next()?.parse().ok()?;
-        // musl takes an indented line's address to be empty.
-        let readable = library == Library::Glibc || !line.starts_with([' ', '\t']);
+        // musl takes an indented line's address to be empty, and misses a name at the very end of the file.
+        let readable = library == Library::Glibc || !(line.starts_with([' ', '\t']) || line.ends_with(name));
         (readable && words.any(is_name)).then_some((address.to_canonical(), line))
     });
     let wanted = if library == Library::Musl || is_multi(host_conf) { MAX_ADDRESSES } else { 1 };
@@ -42,7 +42,7 @@ mod tests {
     use super::*;
 
     const HOSTS: &str =
-        "# 10.0.0.9 db\r\nbad db\r\n10.0.0.1\tDB.test db # web\r\nfd00::1 db\r\n 10.0.0.2 cache";
+        "# 10.0.0.9 db\r\nbad db\r\n10.0.0.1\tDB.test db # web\r\nfd00::1 db\r\n 10.0.0.2 cache\n";
 
     fn read(host_conf: &str, name: &str, library: Library) -> String {
         format!("{:?}", lookup(HOSTS, host_conf, name, library).unwrap_or_default().0)
@@ -61,6 +61,12 @@ mod tests {
         assert_eq!(read("", "db", Glibc), "[10.0.0.1]");
         assert_eq!(read("multi on\n", "db", Glibc), "[10.0.0.1, fd00::1]");
         assert_eq!(read("", "db", Musl), "[10.0.0.1, fd00::1]");
+    }
+
+    #[test]
+    fn musl_needs_a_line_end_after_the_name() {
+        assert!(lookup("10.0.0.1 db", "", "db", Glibc).is_some());
+        assert!(lookup("10.0.0.1 db", "", "db", Musl).is_none());
     }
 
     #[test]

@@ -29,11 +29,12 @@ impl Source {
         }
     }
 
-    /// Reads what stands between brackets, such as `!UNAVAIL=return`.
-    fn read_actions(&mut self, actions: &str) {
+    /// Reads what stands between brackets, such as `!UNAVAIL=return`, and says whether it is well formed.
+    fn read_actions(&mut self, actions: &str) -> bool {
         let actions = actions.to_ascii_lowercase();
         let mut words = actions.split(['=', ' ', '\t']).filter(|word| !word.is_empty());
-        while let (Some(status), Some(action)) = (words.next(), words.next()) {
+        while let Some(status) = words.next() {
+            let Some(action @ ("return" | "continue" | "merge")) = words.next() else { return false };
             let applies = |to| status.strip_prefix('!').map_or(status == to, |except| except != to);
             if applies("notfound") {
                 self.stops_if_not_found = action == "return";
@@ -42,6 +43,7 @@ impl Source {
                 self.stops_if_unavailable = action == "return";
             }
         }
+        true
     }
 }
 
@@ -50,9 +52,10 @@ pub fn default_sources() -> Vec<Source> {
     vec![Source::new("files"), Source::new("dns")]
 }
 
-/// The sources of the last `hosts` line, if there is one.
+/// The sources of the last `hosts` line, if there is one. A malformed action leaves none.
 pub fn parse(text: &str) -> Option<Vec<Source>> {
-    let line = text.lines().rev().find_map(|line| {
+    // Since 2.33 glibc overlooks a last line that has no line end.
+    let line = text.rsplit('\n').skip(1).find_map(|line| {
         let (database, sources) = line.trim_start().split_once([':', ' ', '\t'])?;
         (database == "hosts").then(|| sources.trim_start_matches([':', ' ', '\t']))
     })?;
@@ -61,8 +64,8 @@ pub fn parse(text: &str) -> Option<Vec<Source>> {
     for part in line.split(']') {
         let (names, actions) = part.split_once('[').unwrap_or((part, ""));
         sources.extend(names.split_ascii_whitespace().map(Source::new));
-        if let Some(last) = sources.last_mut() {
-            last.read_actions(actions);
+        if sources.last_mut().is_some_and(|last| !last.read_actions(actions)) {
+            return Some(Vec::new());
         }
     }
     sources.truncate(MAX_SOURCES);
@@ -81,12 +84,13 @@ mod tests {
     fn finds_the_line_that_counts() {
         assert_eq!(names("passwd: files\r\n hosts :\tfiles  dns\r\n").unwrap(), "files dns");
         assert_eq!(names("hosts: dns\nhosts:files\n").unwrap(), "files");
-        assert_eq!(names("# hosts: dns\nHOSTS: dns\nghosts: dns"), None);
+        assert_eq!(names("hosts: files [bogus] dns\n").unwrap(), "");
+        assert_eq!(names("# hosts: dns\nHOSTS: dns\nghosts: dns\nhosts: dns"), None);
     }
 
     #[test]
     fn actions_belong_to_the_source_before_them() {
-        let sources = parse("hosts: files[NotFound = return] dns [!NOTFOUND=return] mdns [").unwrap();
+        let sources = parse("hosts: files[NotFound = return] dns [!NOTFOUND=return] mdns [\n").unwrap();
         let stops =
             |source: &Source| [Failure::NotFound, Failure::Unavailable].map(|each| source.stops_at(each));
         assert_eq!(Vec::from_iter(sources.iter().map(stops)), [[true, false], [false, true], [false, false]]);

@@ -1,0 +1,10 @@
+//! The crate against a real kernel, in namespaces that each test makes for itself.
+
+mod lab;
+mod nat;
+mod probe;
+mod process;
+mod resolve;
+mod route;
+mod tc;
+mod topology;

@@ -1,0 +1,116 @@
+use std::collections::HashSet;
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpListener, UdpSocket};
+use std::time::Duration;
+
+use tracer_evidence::net::IcmpError;
+use tracer_evidence::net::Protocol::{self, Tcp, Udp};
+use tracer_evidence::probe::{Actor, Outcome};
+use tracer_host::{Error, Host, MAX_DIALS};
+
+use crate::lab::{Space, USER, at};
+
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+async fn outcome(host: &Host, actor: &Actor, protocol: Protocol, server: SocketAddr) -> Outcome {
+    host.dial(actor, protocol, server).unwrap().settle(PATIENCE).await.outcome
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn tells_each_kind_of_answer_apart() {
+    let node = Space::new();
+    let (client, server) = (node.pod(1), node.pod(2));
+    let _listener = server.inside(|| TcpListener::bind("[::]:80").unwrap());
+    node.run(
+        "sysctl -qw net.ipv4.icmp_ratemask=0 net.ipv6.icmp.ratelimit=0
+         nft 'add table inet t; add chain inet t c { type filter hook forward priority 0; }
+              add rule inet t c th dport 82 reject; add rule inet t c th dport 84 drop
+              add rule inet t c th dport 83 reject with icmpx admin-prohibited'",
+    );
+    let (host, actor) = (node.host(), client.actor());
+    for (source, router, target) in
+        [("10.0.1.2", "10.0.1.1", "10.0.2.2"), ("fd00:1::2", "fd00:1::1", "fd00:2::2")]
+    {
+        let port = |port| SocketAddr::new(at(target), port);
+        let icmp = |from, error| Outcome::Icmp { from: Some(at(from)), error };
+        for (protocol, number, expected) in [
+            (Tcp, 80, Outcome::Connected),
+            (Tcp, 81, Outcome::Refused),
+            (Udp, 81, icmp(target, IcmpError::PortUnreachable)),
+            (Tcp, 82, icmp(router, IcmpError::PortUnreachable)),
+            (Tcp, 83, icmp(router, IcmpError::Prohibited)),
+            (Udp, 83, icmp(router, IcmpError::Prohibited)),
+        ] {
+            let probe = host.dial(&actor, protocol, port(number)).unwrap().settle(PATIENCE).await;
+            assert_eq!(probe.outcome, expected, "{}", probe.flow);
+            assert!(probe.flow.client.ip().to_string() == source && probe.flow.client.port() != 0);
+        }
+    }
+    // A soft error that went unnoticed would have shown only after a second SYN.
+    assert_eq!(client.run("nstat -asz TcpRetransSegs").split_whitespace().nth(2), Some("0"));
+
+    let dropped = host.dial(&actor, Tcp, at("10.0.2.2:84")).unwrap();
+    assert_eq!(dropped.settle(Duration::from_millis(50)).await.outcome, Outcome::Pending);
+    let no_route = outcome(&host, &node.actor(), Tcp, at("10.3.0.1:80")).await;
+    assert!(matches!(no_route, Outcome::Failed { errno: libc::ENETUNREACH, .. }), "{no_route:?}");
+    assert!(matches!(host.dial(&actor, Protocol::Sctp, at("10.0.2.2:80")), Err(Error::CannotProbe(_))));
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_datagram_is_pending_until_one_comes_back() {
+    let node = Space::new();
+    let server = node.inside(|| UdpSocket::bind("127.0.0.1:53").unwrap());
+    let dial = node.host().dial(&node.actor(), Udp, at("127.0.0.1:53")).unwrap();
+    assert_eq!(dial.settle(Duration::from_millis(20)).await.outcome, Outcome::Pending);
+    assert_eq!(server.recv_from(&mut [0; 8]).unwrap(), (0, dial.probe().flow.client));
+    server.send_to(&[], dial.probe().flow.client).unwrap();
+    assert_eq!(dial.settle(PATIENCE).await.outcome, Outcome::Connected);
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn owner_matches_see_the_pods_user() {
+    let node = Space::new();
+    node.run(&format!(
+        "nft 'add table inet t; add chain inet t c {{ type filter hook output priority 0; }}
+              add rule inet t c udp dport 53 meta skuid {USER} meta skgid {USER} drop'"
+    ));
+    let (host, server) = (node.host(), at("127.0.0.1:53"));
+    assert!(matches!(
+        outcome(&host, &node.actor(), Udp, server).await,
+        Outcome::Failed { errno: libc::EPERM, .. }
+    ));
+    let root = Actor { uid: 0, gid: 0, ..node.actor() };
+    assert!(matches!(outcome(&host, &root, Udp, server).await, Outcome::Icmp { .. }));
+    assert_eq!(host.process(std::process::id()).unwrap().uid, 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs root"]
+async fn closes_with_no_reset_though_the_server_speaks_first() {
+    let node = Space::new();
+    let listener = node.inside(|| TcpListener::bind("127.0.0.1:25").unwrap());
+    let _dial = node.host().dial(&node.actor(), Tcp, at("127.0.0.1:25")).unwrap();
+    let (mut stream, _) = listener.accept().unwrap();
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    assert_eq!(stream.read(&mut [0; 8]).unwrap(), 0);
+    stream.write_all(b"220 hello\r\n").unwrap();
+    drop(stream);
+    assert_eq!(node.run("nstat -asz TcpOutRsts").split_whitespace().nth(2), Some("0"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs root"]
+async fn many_dials_are_capped_and_close_when_dropped() {
+    let node = Space::new();
+    node.run(
+        "nft 'add table inet t; add chain inet t c { type filter hook input priority 0; policy drop; }'",
+    );
+    let dials = node.host().dial_many(&node.actor(), Tcp, at("127.0.0.1:80"), usize::MAX).unwrap();
+    assert_eq!(dials.iter().map(|dial| dial.probe().flow).collect::<HashSet<_>>().len(), MAX_DIALS);
+    assert_eq!(node.run("ss -Ht").lines().count(), MAX_DIALS);
+    drop(dials);
+    node.run("timeout 30 sh -c 'while ss -Ht | grep -q .; do sleep 0.01; done'");
+}
