@@ -1,1 +1,35 @@
 //! The layouts of the events and maps that the kernel programs share with the agent.
+//!
+//! Every type is `repr(C)`, has no hidden padding, and is valid for any bytes. That is why kinds are
+//! integer constants and not enums.
+
+#![no_std]
+
+pub mod layout;
+pub mod limits;
+pub mod packet;
+pub mod tables;
+
+#[cfg(feature = "user")]
+mod user {
+    use crate::{layout, packet, tables};
+
+    macro_rules! plain_data {
+        ($($name:ty),*) => {$(
+            // SAFETY: it is `repr(C)` and made of integers alone, with no hidden padding.
+            unsafe impl aya::Pod for $name {}
+        )*};
+    }
+
+    plain_data!(
+        layout::ConntrackLayout,
+        layout::Layout,
+        packet::Flow,
+        tables::Account,
+        tables::Event,
+        tables::Fold,
+        tables::Handshake,
+        tables::Interface,
+        tables::Settings
+    );
+}

@@ -1,1 +1,25 @@
-//! Loads the kernel programs and reads what they saw.
+//! Loads the kernel programs and reads what they saw. docs/kernel.md describes their hooks and limits.
+
+mod attach;
+mod btf;
+mod clock;
+mod clsact;
+mod decode;
+mod error;
+mod folds;
+mod handshakes;
+mod history;
+mod layout;
+mod losses;
+mod observer;
+mod programs;
+mod queries;
+mod roster;
+mod state;
+mod symbols;
+mod watches;
+
+pub use error::Error;
+pub use observer::{Hooks, Observer, WatchGuard};
+pub use queries::MAX_ATTEMPTS;
+pub use tracer_common::limits::MAX_WATCHES;

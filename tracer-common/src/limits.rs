@@ -1,0 +1,76 @@
+//! The size of each table, and how it is shared out.
+//!
+//! A *slot* stands for one origin of packets: the node, an uplink or a pod. Each slot has its own part of
+//! the handshake and fold tables and its own budgets, so that no origin can crowd out another.
+
+/// The node's own sockets.
+pub const NODE_SLOT: u32 = 0;
+/// Packets that came in by an interface that is neither a pod's nor an uplink.
+pub const STRAY_SLOT: u32 = 1;
+/// Slots below this one are never a pod's, and have more room.
+pub const WIDE_SLOTS: u32 = 8;
+pub const NARROW_SLOTS: u32 = 272;
+pub const SLOTS: u32 = WIDE_SLOTS + NARROW_SLOTS;
+pub const MAX_INTERFACES: u32 = 1024;
+
+/// How many neighbouring entries of a table one key may take.
+pub const WAYS: u32 = 4;
+pub const WIDE_HANDSHAKES: u32 = 512;
+pub const NARROW_HANDSHAKES: u32 = 64;
+pub const HANDSHAKES: u32 = handshakes_start(SLOTS);
+
+pub const FAILURE_FOLDS: u32 = 48;
+pub const ROUTINE_FOLDS: u32 = 16;
+pub const FOLDS_PER_SLOT: u32 = FAILURE_FOLDS + ROUTINE_FOLDS;
+pub const FOLDS: u32 = SLOTS * FOLDS_PER_SLOT;
+/// How long repeats of a reported failure are only counted.
+pub const FOLD_NANOS: u64 = 1_000_000_000;
+
+/// Distinct watches at one time.
+pub const MAX_WATCHES: u32 = 256;
+/// Watched flows whose form after NAT is remembered.
+pub const MAX_FOLLOWED: u32 = 2048;
+
+pub const FAILURE_RING_BYTES: u32 = 512 * 1024;
+pub const WATCH_RING_BYTES: u32 = 1024 * 1024;
+
+/// What an event is paid from. Each slot has one budget of each kind.
+#[derive(Clone, Copy)]
+pub enum Budget {
+    /// Failures that are no repeat.
+    Failure,
+    /// Drops that healthy traffic causes too, such as a closed connection's last packets.
+    Routine,
+    /// The handshakes and probes of watched flows.
+    Watched,
+    /// Their other datagrams and drops.
+    WatchedBulk,
+}
+
+impl Budget {
+    pub const KINDS: usize = 4;
+
+    pub const fn per_second(self, slot: u32) -> u32 {
+        match self {
+            Self::Failure if slot < WIDE_SLOTS => 200,
+            Self::Failure => 50,
+            Self::Routine => 10,
+            Self::Watched => 1000,
+            Self::WatchedBulk => 200,
+        }
+    }
+}
+
+/// The index of a slot's first handshake.
+pub const fn handshakes_start(slot: u32) -> u32 {
+    if slot < WIDE_SLOTS {
+        slot * WIDE_HANDSHAKES
+    } else {
+        WIDE_SLOTS * WIDE_HANDSHAKES + (slot - WIDE_SLOTS) * NARROW_HANDSHAKES
+    }
+}
+
+/// How many handshakes a slot holds: a power of two.
+pub const fn handshakes_in(slot: u32) -> u32 {
+    if slot < WIDE_SLOTS { WIDE_HANDSHAKES } else { NARROW_HANDSHAKES }
+}

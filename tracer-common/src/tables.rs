@@ -1,0 +1,122 @@
+//! The values of the maps, and the event that the ring buffers carry.
+
+use crate::limits::Budget;
+use crate::packet::{Flow, Segment, Sender, Sighting};
+
+pub mod ending {
+    pub const PENDING: u8 = 0;
+    pub const ACCEPTED: u8 = 1;
+    pub const UNANSWERED: u8 = 2;
+    pub const REFUSED: u8 = 3;
+    pub const ICMP: u8 = 4;
+    pub const DROPPED: u8 = 5;
+    pub const RESET: u8 = 6;
+}
+
+/// One attempt: a TCP handshake, an empty datagram, or another datagram that failed.
+/// A time of 0 means that the step was not seen.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Handshake {
+    /// The flow as it was first seen.
+    pub first: Flow,
+    pub started: u64,
+    pub sequence: u32,
+    /// One of [`ending`].
+    pub ending: u8,
+    /// One bit for each ending that has been reported.
+    pub reported: u8,
+    /// 1 if it began with a SYN or an empty datagram.
+    pub awaits_answer: u8,
+    /// 1 if the request had a conntrack entry when it left.
+    pub tracked: u8,
+    /// The flow after this node's NAT.
+    pub last: Flow,
+    pub slot: u32,
+    /// Its own place in the table.
+    pub index: u32,
+    pub entry_ifindex: u32,
+    pub exit_ifindex: u32,
+    pub conntrack_mark: u32,
+    pub answer_ifindex: u32,
+    pub left_at: u64,
+    pub answer_entered_at: u64,
+    pub answer_left_at: u64,
+    pub answer: Segment,
+    pub sender: Sender,
+    /// Its newest drop, routine ones aside.
+    pub drop: Sighting,
+}
+
+/// As an event's origin: whoever holds the client's address, for which conntrack vouches.
+pub const ORIGIN_BY_ADDRESS: u32 = u32::MAX;
+
+/// A failure, or a watched packet. For the latter only `sighting` and `first` count.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Event {
+    pub sighting: Sighting,
+    /// The flow as it was first seen.
+    pub first: Flow,
+    pub started: u64,
+    pub answer: Segment,
+    pub sender: Sender,
+    pub fold_key: u64,
+    /// The total of that entry of the fold table, this failure included.
+    pub fold_total: u64,
+    pub fold_index: u32,
+    /// A slot, or [`ORIGIN_BY_ADDRESS`].
+    pub origin: u32,
+    /// 0 if the attempt has been counted before, else 1.
+    pub weight: u32,
+    /// The interface to name when the origin is the stray slot.
+    pub stray_ifindex: u32,
+    /// One of [`ending`].
+    pub ending: u32,
+    /// 1 for a drop that healthy traffic causes too.
+    pub routine: u32,
+}
+
+/// Counts the repeats of one failure.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Fold {
+    pub key: u64,
+    pub reported_at: u64,
+    /// Runs on when another key takes the entry, so no count is lost to a race with the reader.
+    pub total: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Spending {
+    pub second: u32,
+    pub events: u32,
+}
+
+/// What one slot has spent and lost.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Account {
+    pub spending: [Spending; Budget::KINDS],
+    /// Failures that were over the budget.
+    pub over_budget: u64,
+    /// Failures that found the ring buffer full.
+    pub overflowed: u64,
+}
+
+/// An interface of the node that belongs to a pod or leads out.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Interface {
+    pub slot: u32,
+    /// The index of the bridge or bond that it is a port of, or 0.
+    pub master: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Settings {
+    pub tcp_watches: u32,
+    pub udp_watches: u32,
+}

@@ -1,0 +1,162 @@
+//! The kernel drops a packet, in the node's namespace or a pod's.
+
+use tracer_common::layout::{CLASSIFIED_REASONS, reason};
+use tracer_common::limits::NODE_SLOT;
+use tracer_common::packet::{Flow, NO_REASON, NO_UID, TCP, UDP, place, segment};
+use tracer_common::tables::{Handshake, ORIGIN_BY_ADDRESS, ending};
+
+use crate::kernel::{self, LAYOUT, Skb, Socket, layout, read, volatile};
+use crate::notes::{self, Note};
+use crate::work::Work;
+use crate::{conntrack, direction, handshakes, maps, parse, report, sockets, watch};
+
+const PACKET_BROADCAST: u8 = 1;
+const PACKET_MULTICAST: u8 = 2;
+const PACKET_OTHERHOST: u8 = 3;
+
+/// `receiver` is the socket that the packet was meant for, on kernels that say.
+#[inline(always)]
+pub fn observe(work: &mut Work, skb: Skb, receiver: Socket) {
+    if reason_class(work) == reason::NO_LOSS {
+        return;
+    }
+    locate(work, skb, receiver);
+    let Some(here) = maps::namespace_slot(work.event.sighting.netns) else { return };
+    match skb.packet_type() {
+        PACKET_BROADCAST | PACKET_MULTICAST => return,
+        // On the node, that is any frame that a bridge forwards.
+        PACKET_OTHERHOST if here != NODE_SLOT => return,
+        _ => {}
+    }
+    if !parse::packet(&mut work.event.sighting, skb.network_header(), skb.tail()) {
+        return;
+    }
+    describe(work, skb, here);
+    orient(work, skb, here);
+    work.event.routine = is_routine(work).into();
+    if work.event.routine != 0 && matches!(work.kind(), segment::ICMP | segment::ICMP_TOO_BIG) {
+        // Some kernels free each error that they have handled as if it were dropped.
+        return;
+    }
+    count(work, here);
+}
+
+#[inline(always)]
+fn reason_class(work: &Work) -> u8 {
+    match work.event.sighting.drop.reason {
+        NO_REASON => reason::VAGUE,
+        number if number as usize >= CLASSIFIED_REASONS => reason::FAULT,
+        // The second read hides from the compiler that the mask, which the verifier needs, is idle.
+        _ => {
+            let number = volatile(&work.event.sighting.drop.reason) as usize % CLASSIFIED_REASONS;
+            volatile(&LAYOUT.reason_classes[number])
+        }
+    }
+}
+
+/// A packet has no device before it is routed, nor once TCP has taken it.
+#[inline(never)]
+fn locate(work: &mut Work, skb: Skb, receiver: Socket) {
+    let sighting = &mut work.event.sighting;
+    let device = skb.device();
+    sighting.netns = device.netns();
+    if sighting.netns != 0 {
+        sighting.ifindex = device.ifindex();
+        return;
+    }
+    sighting.netns = receiver.netns();
+    if sighting.netns == 0 {
+        sighting.netns = skb.route_device().netns();
+    }
+    if sighting.netns == 0 {
+        sighting.netns = skb.socket().netns();
+    }
+}
+
+#[inline(never)]
+fn describe(work: &mut Work, skb: Skb, here: u32) {
+    notes::find_source(work, skb, here);
+    let sighting = &mut work.event.sighting;
+    sighting.at = kernel::now();
+    sighting.place = place::DROPPED;
+    sighting.drop.mark = read(skb.0, layout!(skb_mark));
+    let owned = work.socket.0 != 0 && sockets::is_full(work.socket);
+    sighting.drop.uid = if owned { read(work.socket.0, layout!(sk_uid)) } else { NO_UID };
+    conntrack::attach(sighting, skb.conntrack());
+}
+
+/// A datagram dropped in a pod gets its direction and its first form from the node's conntrack entry.
+#[inline(never)]
+fn orient(work: &mut Work, skb: Skb, here: u32) {
+    let (mut original, mut translated) = (Flow::default(), Flow::default());
+    let through_node = here != NODE_SLOT
+        && work.event.sighting.flow.protocol == UDP
+        && conntrack::tuples(Note::of(skb).conntrack(), &mut original, &mut translated);
+    if through_node {
+        let sighting = &work.event.sighting;
+        let arrived = if work.is_tracked() { &sighting.conntrack.original } else { &sighting.flow };
+        if translated.same(arrived) && !work.is_reply() {
+            direction::set(work, false);
+            work.event.first = original;
+            return;
+        }
+        if original.same(&sighting.flow.reversed()) {
+            return direction::set(work, true);
+        }
+    }
+    direction::orient(work, here);
+}
+
+#[inline(always)]
+fn is_routine(work: &Work) -> bool {
+    let datagram = matches!(work.kind(), segment::DATAGRAM | segment::EMPTY_DATAGRAM);
+    let handshake = matches!(work.kind(), segment::SYN | segment::SYN_ACK);
+    match reason_class(work) {
+        reason::ROUTINE => true,
+        reason::ROUTINE_LATER => work.is_reply() || !(datagram || handshake),
+        reason::VAGUE => !(datagram || handshake),
+        _ => false,
+    }
+}
+
+#[inline(always)]
+fn count(work: &mut Work, here: u32) {
+    let entry = attempt(work, here);
+    if let Some(entry) = &entry {
+        work.event.first = entry.first;
+    }
+    watch::report(work);
+
+    let Some(entry) = entry else {
+        work.event.origin =
+            if work.is_reply() && work.is_tracked() { ORIGIN_BY_ADDRESS } else { work.source };
+        return report::lone(work, ending::DROPPED);
+    };
+    if work.event.routine != 0 {
+        return report::aftermath(work, entry);
+    }
+    entry.drop = work.event.sighting;
+    if here == NODE_SLOT && work.is_tracked() && entry.left_at == 0 {
+        handshakes::translate(entry, &work.event.sighting.conntrack.translated);
+    }
+    report::attempt(work, entry, ending::DROPPED);
+}
+
+/// The attempt that this drop ends, or follows if it is routine. Packets of open connections have none.
+#[inline(never)]
+fn attempt(work: &Work, here: u32) -> Option<&'static mut Handshake> {
+    let routine = work.event.routine != 0;
+    if work.kind() == segment::OTHER_TCP {
+        None
+    } else if work.is_reply() {
+        let opening = |entry: &Handshake| entry.ending != ending::ACCEPTED || work.kind() != segment::RESET;
+        handshakes::answered(work, here).filter(|entry| entry.awaits_answer != 0 && opening(entry))
+    } else if routine || !matches!(work.kind(), segment::SYN | segment::EMPTY_DATAGRAM | segment::DATAGRAM) {
+        None
+    } else {
+        let (flow, now) = (&work.event.first, work.event.sighting.at);
+        handshakes::continued(work)
+            .filter(|entry| flow.protocol == TCP || handshakes::is_same_datagram(entry, ending::DROPPED, now))
+            .or_else(|| handshakes::begin(work, work.source))
+    }
+}

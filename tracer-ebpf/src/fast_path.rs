@@ -1,0 +1,170 @@
+//! What runs for every packet: note where it entered, and say whether it deserves a closer look.
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::programs::TcContext;
+use tracer_common::limits::NODE_SLOT;
+
+use crate::kernel::{self, ETHERTYPE_IPV4, ETHERTYPE_IPV6, Skb, read};
+use crate::maps::{self, SETTINGS};
+use crate::notes::{FROM_NODE, Note};
+use crate::parse::{IPV4_HEADER, IPV6_HEADER, TCP_RST, TCP_SYN, UDP_HEADER};
+
+const ETHERNET_HEADER: usize = 14;
+/// Version 4 with no options.
+const PLAIN_IPV4: u8 = 0x45;
+/// As much of a TCP header as reaches its flags.
+const TCP_PREFIX: usize = 14;
+const PROBED_PORT_BUCKETS: usize = 4096;
+/// How long replies to a probe are looked for.
+const PROBE_SECONDS: u32 = 5;
+
+/// Until when datagrams to each client port, modulo the table's size, may be replies to a probe.
+static mut PROBED_PORTS: [u32; PROBED_PORT_BUCKETS] = [0; PROBED_PORT_BUCKETS];
+
+#[inline(always)]
+fn probe_deadline(port: u16) -> &'static mut u32 {
+    // SAFETY: the index is within the table. A race can only replace one whole word.
+    unsafe { &mut *(&raw mut PROBED_PORTS).cast::<u32>().add(usize::from(port) % PROBED_PORT_BUCKETS) }
+}
+
+/// The monotonic clock, in units of about a second.
+#[inline(always)]
+pub fn seconds(nanos: u64) -> u32 {
+    (nanos >> 30) as u32
+}
+
+#[inline(always)]
+pub fn expect_reply(client_port: u16, now: u64) {
+    *probe_deadline(client_port) = seconds(now) + PROBE_SECONDS;
+}
+
+#[inline(always)]
+pub fn ingress(context: &TcContext) -> bool {
+    // SAFETY: the context is a valid `__sk_buff`.
+    Note::of_classifier(context).set_entered(unsafe { (*context.skb.skb).ifindex });
+    matters(glance_at_frame(context), || {})
+}
+
+#[inline(always)]
+pub fn egress(context: &TcContext) -> bool {
+    // SAFETY: the context is a valid `__sk_buff`.
+    if unsafe { (*context.skb.skb).ingress_ifindex } == 0 {
+        Note::of_classifier(context).set_entered(FROM_NODE);
+    }
+    matters(glance_at_frame(context), || {
+        Note::of_classifier(context).set_conntrack(Skb(context.as_ptr() as u64).conntrack());
+    })
+}
+
+#[inline(always)]
+pub fn receive(skb: Skb) -> bool {
+    let Some(ifindex) = watched_interface(skb) else { return false };
+    Note::of(skb).set_entered(ifindex);
+    matters(glance_at_header(skb.data()), || {})
+}
+
+#[inline(always)]
+pub fn transmit(skb: Skb) -> bool {
+    if watched_interface(skb).is_none() {
+        return false;
+    }
+    if skb.in_ifindex() == 0 {
+        Note::of(skb).set_entered(FROM_NODE);
+    }
+    matters(glance_at_header(skb.network_header()), || Note::of(skb).set_conntrack(skb.conntrack()))
+}
+
+/// Tracepoints fire for every device of every namespace.
+#[inline(always)]
+fn watched_interface(skb: Skb) -> Option<u32> {
+    let device = skb.device();
+    let ifindex = device.ifindex();
+    maps::interface(ifindex)?;
+    (maps::namespace_slot(device.netns())? == NODE_SLOT && skb.is_ip()).then_some(ifindex)
+}
+
+enum Glance {
+    Boring,
+    Datagram { empty: bool, destination_port: u16 },
+    Notable,
+}
+
+#[inline(always)]
+fn matters(glance: Glance, on_datagram: impl FnOnce()) -> bool {
+    let Glance::Datagram { empty, destination_port } = glance else {
+        return matches!(glance, Glance::Notable);
+    };
+    on_datagram();
+    let deadline = probe_deadline(destination_port);
+    if *deadline != 0 && *deadline < seconds(kernel::now()) {
+        *deadline = 0;
+    }
+    empty || *deadline != 0 || SETTINGS.get(0).is_some_and(|settings| settings.udp_watches != 0)
+}
+
+#[inline(always)]
+fn glance_at_frame(context: &TcContext) -> Glance {
+    // SAFETY: the context is a valid `__sk_buff`.
+    let ethertype = unsafe { (*context.skb.skb).protocol } as u16;
+    if ethertype != ETHERTYPE_IPV4 && ethertype != ETHERTYPE_IPV6 {
+        return Glance::Boring;
+    }
+    let (start, end) = (context.data(), context.data_end());
+    let byte = |offset: usize| {
+        // SAFETY: each use lies within a length that has been checked against the end.
+        unsafe { *((start + offset) as *const u8) }
+    };
+    if start + ETHERNET_HEADER + IPV4_HEADER + UDP_HEADER > end {
+        return Glance::Notable;
+    }
+    let holds = |length: usize| start + length <= end;
+    if u16::from_ne_bytes([byte(12), byte(13)]) == ethertype {
+        glance(|offset| byte(ETHERNET_HEADER + offset), |length| holds(ETHERNET_HEADER + length))
+    } else {
+        // A tunnel such as WireGuard has no Ethernet header.
+        glance(byte, holds)
+    }
+}
+
+#[inline(always)]
+fn glance_at_header(header: u64) -> Glance {
+    let bytes: [u8; IPV6_HEADER + TCP_PREFIX] = read(header, 0);
+    glance(|offset| bytes[offset], |_| true)
+}
+
+/// Whatever is not plainly ordinary TCP or UDP is left to the full parser.
+#[inline(always)]
+fn glance(byte: impl Fn(usize) -> u8, holds: impl Fn(usize) -> bool) -> Glance {
+    if byte(0) == PLAIN_IPV4 {
+        glance_at_transport(byte(9), IPV4_HEADER, byte, holds)
+    } else if byte(0) >> 4 == 6 {
+        glance_at_transport(byte(6), IPV6_HEADER, byte, holds)
+    } else {
+        Glance::Notable
+    }
+}
+
+#[inline(always)]
+fn glance_at_transport(
+    protocol: u8,
+    start: usize,
+    byte: impl Fn(usize) -> u8,
+    holds: impl Fn(usize) -> bool,
+) -> Glance {
+    const TCP: u8 = tracer_common::packet::TCP as u8;
+    const UDP: u8 = tracer_common::packet::UDP as u8;
+    const GRE: u8 = 47;
+    const ESP: u8 = 50;
+    const IP_IN_IP: u8 = 4;
+    let word = |offset: usize| u16::from_be_bytes([byte(start + offset), byte(start + offset + 1)]);
+    if protocol == TCP {
+        let ordinary = holds(start + TCP_PREFIX) && byte(start + 13) & (TCP_SYN | TCP_RST) == 0;
+        if ordinary { Glance::Boring } else { Glance::Notable }
+    } else if protocol == UDP && holds(start + UDP_HEADER) {
+        Glance::Datagram { empty: usize::from(word(4)) == UDP_HEADER, destination_port: word(2) }
+    } else if matches!(protocol, IP_IN_IP | GRE | ESP) {
+        Glance::Boring
+    } else {
+        Glance::Notable
+    }
+}

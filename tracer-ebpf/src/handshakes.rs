@@ -1,0 +1,149 @@
+//! The table of recent attempts. Each slot has its own part, found by the flow as it was first seen.
+
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::Array;
+use tracer_common::limits::{STRAY_SLOT, WAYS, handshakes_in, handshakes_start};
+use tracer_common::packet::{Flow, TCP, segment};
+use tracer_common::tables::{Handshake, ending};
+
+use crate::kernel::{layout, mix};
+use crate::maps::{HANDSHAKES, element};
+use crate::sender;
+use crate::work::Work;
+
+const SHORTCUT_COUNT: u32 = 32768;
+/// A good handshake makes room as if it were this much older.
+const SUCCESS_HANDICAP_NANOS: u64 = 60_000_000_000;
+/// Two things that happen to a flow within this time happened to one packet.
+pub const MOMENT_NANOS: u64 = 100_000_000;
+/// How far past the SYN's number an answer may acknowledge, since Fast Open puts data in the SYN.
+const SYN_DATA: u32 = 1500;
+
+/// The newest attempt of each client address and port, before and after NAT, for packets that do not
+/// show their origin. All slots share it, so it is only a hint, and each hit is checked.
+#[map]
+static SHORTCUTS: Array<u32> = Array::with_max_entries(SHORTCUT_COUNT, 0);
+
+type Found = Option<&'static mut Handshake>;
+
+#[inline(always)]
+fn client_hash(flow: &Flow) -> u64 {
+    let address = mix(mix(layout!(hash_seed), flow.client[0]), flow.client[1]);
+    mix(address, u64::from(flow.client_port) << 8 | u64::from(flow.protocol))
+}
+
+#[inline(never)]
+fn first_way(flow: &Flow, slot: u32) -> u32 {
+    let hash = mix(mix(mix(client_hash(flow), flow.server[0]), flow.server[1]), flow.server_port.into());
+    handshakes_start(slot) + (hash as u32 & (handshakes_in(slot) - WAYS))
+}
+
+#[inline(always)]
+fn shortcut(flow: &Flow) -> Option<&'static mut u32> {
+    element(&SHORTCUTS, client_hash(flow) as u32 % SHORTCUT_COUNT)
+}
+
+#[inline(never)]
+fn by_shortcut(flow: &Flow) -> Found {
+    element(&HANDSHAKES, *shortcut(flow)?)
+}
+
+#[inline(never)]
+fn in_slot(flow: &Flow, slot: u32) -> Found {
+    let start = first_way(flow, slot);
+    (0..WAYS).find_map(|way| element(&HANDSHAKES, start + way).filter(|entry| entry.first.same(flow)))
+}
+
+/// The attempt with this flow before or after NAT. `slot` is where to look first.
+#[inline(never)]
+pub fn find(flow: &Flow, slot: u32) -> Found {
+    in_slot(flow, slot)
+        .or_else(|| by_shortcut(flow).filter(|entry| entry.first.same(flow) || entry.last.same(flow)))
+}
+
+/// The attempt that this reply answers.
+#[inline(always)]
+pub fn answered(work: &Work, slot: u32) -> Found {
+    let sequence = work.event.sighting.sequence;
+    find(&work.event.first, slot)
+        .filter(|entry| entry.first.protocol != TCP || sequence.wrapping_sub(entry.sequence) <= SYN_DATA)
+}
+
+/// The attempt that this request belongs to, if it is known. It is never another origin's.
+#[inline(never)]
+pub fn continued(work: &Work) -> Found {
+    let (flow, sighting) = (&work.event.first, &work.event.sighting);
+    if let Some(entry) = in_slot(flow, work.source) {
+        return (flow.protocol != TCP || entry.sequence == sighting.sequence).then_some(entry);
+    }
+    let entry = by_shortcut(flow)?;
+    if entry.slot != work.source && work.source != STRAY_SLOT {
+        return None;
+    }
+    // The server's address may have been changed by a NAT whose entry the packet no longer carries.
+    let same_client = entry.first.same_client(flow) || entry.last.same_client(flow);
+    let same_packet = if flow.protocol == TCP {
+        entry.sequence == sighting.sequence
+    } else {
+        let just_sent = sighting.at.wrapping_sub(entry.started) < MOMENT_NANOS;
+        entry.last.same(flow) || (work.kind() == segment::EMPTY_DATAGRAM && just_sent)
+    };
+    (same_client && same_packet).then_some(entry)
+}
+
+/// Begins an attempt in `slot`, in place of the one that is least worth keeping.
+#[inline(never)]
+pub fn begin(work: &Work, slot: u32) -> Found {
+    let flow = &work.event.first;
+    let index = vacancy(flow, slot);
+    let entry = element(&HANDSHAKES, index)?;
+    *entry = Handshake::default();
+    entry.first = *flow;
+    entry.last = *flow;
+    entry.started = work.event.sighting.at;
+    entry.sequence = work.event.sighting.sequence;
+    entry.awaits_answer = work.opens_flow().into();
+    entry.slot = slot;
+    entry.index = index;
+    sender::identify(work, &mut entry.sender);
+    *shortcut(flow)? = index;
+    Some(entry)
+}
+
+#[inline(always)]
+pub fn continue_or_begin(work: &Work) -> Found {
+    continued(work).or_else(|| begin(work, work.source))
+}
+
+#[inline(never)]
+fn vacancy(flow: &Flow, slot: u32) -> u32 {
+    if let Some(entry) = in_slot(flow, slot) {
+        return entry.index;
+    }
+    let start = first_way(flow, slot);
+    // The way rides in the lowest bits of the worth, which spares the verifier a path for each choice.
+    let mut least = u64::MAX;
+    for way in 0..WAYS {
+        let Some(entry) = element(&HANDSHAKES, start + way) else { break };
+        let bonus = if entry.ending == ending::ACCEPTED { 0 } else { SUCCESS_HANDICAP_NANOS };
+        let worth = if entry.started == 0 { 0 } else { entry.started + bonus };
+        least = least.min(worth & !u64::from(WAYS - 1) | u64::from(way));
+    }
+    start + least as u32 % WAYS
+}
+
+/// Records what NAT made of the attempt's flow.
+#[inline(never)]
+pub fn translate(entry: &mut Handshake, last: &Flow) {
+    entry.last = *last;
+    if let Some(shortcut) = shortcut(last) {
+        *shortcut = entry.index;
+    }
+}
+
+/// Whether a datagram's failure with this ending is news on the attempt, and not the next datagram's.
+#[inline(always)]
+pub fn is_same_datagram(entry: &Handshake, ending: u8, now: u64) -> bool {
+    let recent = entry.awaits_answer != 0 || now.wrapping_sub(entry.started) < MOMENT_NANOS;
+    recent && entry.reported & (1 << ending) == 0
+}

@@ -1,0 +1,187 @@
+//! Reads the kernel's structures, at the offsets that the agent found in BTF.
+
+use core::mem::MaybeUninit;
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::helpers::generated;
+use aya_ebpf::programs::{BtfTracePointContext, TcContext};
+use tracer_common::layout::{ABSENT, Layout};
+
+pub const ETHERTYPE_IPV4: u16 = 0x0800_u16.to_be();
+pub const ETHERTYPE_IPV6: u16 = 0x86dd_u16.to_be();
+pub const AF_INET: u16 = 2;
+
+#[unsafe(no_mangle)]
+// SAFETY: a `Layout` is made of integers. The loader fills it in.
+pub static LAYOUT: Layout = unsafe { core::mem::zeroed() };
+
+/// One field of the running kernel's [`Layout`].
+macro_rules! layout {
+    ($field:ident) => {
+        $crate::kernel::volatile(&$crate::kernel::LAYOUT.$field)
+    };
+}
+pub(crate) use layout;
+
+/// Reads a value that the compiler must not take for a constant.
+#[inline(always)]
+pub fn volatile<T: Copy>(value: &T) -> T {
+    // SAFETY: it comes from a reference.
+    unsafe { core::ptr::read_volatile(value) }
+}
+
+/// Reads integers from kernel memory. A bad address gives zeros.
+#[inline(always)]
+pub fn read<T: Copy>(base: u64, offset: u32) -> T {
+    let mut value = MaybeUninit::<T>::uninit();
+    let address = base.wrapping_add(offset.into());
+    // SAFETY: the helper checks the address, and fills the whole value whether it fails or not.
+    unsafe {
+        generated::bpf_probe_read_kernel(value.as_mut_ptr().cast(), size_of::<T>() as u32, address as _);
+        value.assume_init()
+    }
+}
+
+/// A pointer as a plain number, on which the verifier allows any arithmetic.
+#[inline(always)]
+pub fn address_of<T>(pointer: *const T) -> u64 {
+    read((&raw const pointer).expose_provenance() as u64, 0)
+}
+
+#[inline(always)]
+pub fn argument(context: &BtfTracePointContext, position: u32) -> u64 {
+    read(context.as_ptr() as u64, position * 8)
+}
+
+#[inline(always)]
+pub fn optional_argument(context: &BtfTracePointContext, position: u32) -> Option<u64> {
+    (position != ABSENT).then(|| argument(context, position))
+}
+
+#[inline(always)]
+pub fn now() -> u64 {
+    // SAFETY: the helper takes no arguments.
+    unsafe { generated::bpf_ktime_get_ns() }
+}
+
+/// Adds without losing another CPU's addition. Atomics that return a value would need Linux 5.12.
+#[inline(always)]
+pub fn add(counter: &mut u64, amount: u64) {
+    // SAFETY: the instruction touches only the counter, which is aligned.
+    unsafe { core::arch::asm!("lock *(u64 *)({0} + 0) += {1}", in(reg) counter, in(reg) amount) }
+}
+
+/// Stirs one word into a hash.
+#[inline(always)]
+pub fn mix(hash: u64, word: u64) -> u64 {
+    let product = (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    product ^ (product >> 32)
+}
+
+#[derive(Clone, Copy)]
+pub struct Skb(pub u64);
+
+impl Skb {
+    /// At run time a classifier's context is the `sk_buff` itself.
+    #[inline(always)]
+    pub fn of_classifier(context: &TcContext) -> Self {
+        Self(address_of(context.as_ptr()))
+    }
+
+    #[inline(always)]
+    pub fn is_ip(self) -> bool {
+        matches!(read(self.0, layout!(skb_protocol)), ETHERTYPE_IPV4 | ETHERTYPE_IPV6)
+    }
+
+    #[inline(always)]
+    pub fn device(self) -> Device {
+        Device(read(self.0, layout!(skb_dev)))
+    }
+
+    /// The device of its route.
+    #[inline(always)]
+    pub fn route_device(self) -> Device {
+        // The lowest bit says whether the route is reference-counted.
+        let route = read::<u64>(self.0, layout!(skb_dst)) & !1;
+        Device(if route == 0 { 0 } else { read(route, layout!(dst_dev)) })
+    }
+
+    #[inline(always)]
+    pub fn socket(self) -> Socket {
+        Socket(read(self.0, layout!(skb_sk)))
+    }
+
+    #[inline(always)]
+    pub fn in_ifindex(self) -> u32 {
+        read(self.0, layout!(skb_iif))
+    }
+
+    /// Its conntrack entry's address, with its state in the lowest bits.
+    #[inline(always)]
+    pub fn conntrack(self) -> u64 {
+        if layout!(skb_nfct) == ABSENT { 0 } else { read(self.0, layout!(skb_nfct)) }
+    }
+
+    #[inline(always)]
+    pub fn packet_type(self) -> u8 {
+        let bit = layout!(skb_pkt_type);
+        (read::<u8>(self.0, bit / 8) >> (bit % 8)) & 7
+    }
+
+    #[inline(always)]
+    pub fn data(self) -> u64 {
+        read(self.0, layout!(skb_data))
+    }
+
+    #[inline(always)]
+    pub fn network_header(self) -> u64 {
+        self.head() + u64::from(read::<u16>(self.0, layout!(skb_network_header)))
+    }
+
+    /// Where its linear part ends.
+    #[inline(always)]
+    pub fn tail(self) -> u64 {
+        self.head() + u64::from(read::<u32>(self.0, layout!(skb_tail)))
+    }
+
+    #[inline(always)]
+    fn head(self) -> u64 {
+        read(self.0, layout!(skb_head))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Device(pub u64);
+
+impl Device {
+    #[inline(always)]
+    pub fn ifindex(self) -> u32 {
+        read(self.0, layout!(dev_ifindex))
+    }
+
+    #[inline(always)]
+    pub fn netns(self) -> u32 {
+        netns_of(self.0, layout!(dev_net))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Socket(pub u64);
+
+impl Socket {
+    #[inline(always)]
+    pub fn netns(self) -> u32 {
+        netns_of(self.0, layout!(sk_net))
+    }
+
+    #[inline(always)]
+    pub fn state(self) -> u8 {
+        read(self.0, layout!(sk_state))
+    }
+}
+
+/// The inode of the namespace that a structure points to; 0 if there is no structure.
+#[inline(never)]
+fn netns_of(owner: u64, net_offset: u32) -> u32 {
+    if owner == 0 { 0 } else { read(read(owner, net_offset), layout!(net_inode)) }
+}

@@ -1,0 +1,122 @@
+//! The kernel programs. They only watch: none changes a packet or its fate.
+//!
+//! This file holds the entry points. docs/kernel.md describes the maps.
+
+#![no_std]
+#![no_main]
+#![feature(asm_experimental_arch)]
+
+mod conntrack;
+mod direction;
+mod drops;
+mod fast_path;
+mod handshakes;
+mod kernel;
+mod maps;
+mod notes;
+mod parse;
+mod passage;
+mod report;
+mod sender;
+mod sockets;
+mod watch;
+mod work;
+
+use aya_ebpf::macros::{btf_tracepoint, classifier};
+use aya_ebpf::programs::{BtfTracePointContext, TcContext};
+use tracer_common::packet::place;
+
+use crate::kernel::{Skb, Socket, argument, layout};
+use crate::work::{Program, Work};
+
+/// `TC_ACT_UNSPEC`, which is also `TCX_NEXT`: on to the next program, as if this one were not there.
+const CARRY_ON: i32 = -1;
+
+#[classifier]
+fn tracer_ingress(context: TcContext) -> i32 {
+    if fast_path::ingress(&context)
+        && let Some(work) = Work::begin(Program::Ingress)
+    {
+        let skb = Skb::of_classifier(&context);
+        passage::observe(work, skb, skb.network_header(), place::ENTERED);
+    }
+    CARRY_ON
+}
+
+#[classifier]
+fn tracer_egress(context: TcContext) -> i32 {
+    if fast_path::egress(&context)
+        && let Some(work) = Work::begin(Program::Egress)
+    {
+        let skb = Skb::of_classifier(&context);
+        passage::observe(work, skb, skb.network_header(), place::LEFT);
+    }
+    CARRY_ON
+}
+
+#[btf_tracepoint(function = "netif_receive_skb")]
+fn tracer_receive(context: BtfTracePointContext) -> i32 {
+    let skb = Skb(argument(&context, 0));
+    // The kernel sets the network header's offset only after this tracepoint.
+    if fast_path::receive(skb)
+        && let Some(work) = Work::begin(Program::Ingress)
+    {
+        passage::observe(work, skb, skb.data(), place::ENTERED);
+    }
+    0
+}
+
+#[btf_tracepoint(function = "net_dev_queue")]
+fn tracer_transmit(context: BtfTracePointContext) -> i32 {
+    let skb = Skb(argument(&context, 0));
+    if fast_path::transmit(skb)
+        && let Some(work) = Work::begin(Program::Egress)
+    {
+        passage::observe(work, skb, skb.network_header(), place::LEFT);
+    }
+    0
+}
+
+#[btf_tracepoint(function = "kfree_skb")]
+fn tracer_drop(context: BtfTracePointContext) -> i32 {
+    let skb = Skb(argument(&context, 0));
+    if skb.is_ip()
+        && let Some(work) = Work::begin(Program::Drop)
+    {
+        let reason = kernel::optional_argument(&context, layout!(drop_reason_argument));
+        let receiver = kernel::optional_argument(&context, layout!(drop_socket_argument));
+        work.event.sighting.drop.location = argument(&context, 1);
+        work.event.sighting.drop.reason = reason.map_or(tracer_common::packet::NO_REASON, |it| it as u32);
+        drops::observe(work, skb, Socket(receiver.unwrap_or(0)));
+    }
+    0
+}
+
+#[btf_tracepoint(function = "inet_sock_set_state")]
+fn tracer_state(context: BtfTracePointContext) -> i32 {
+    sockets::changed_state(Socket(argument(&context, 0)), context.arg(1), context.arg(2));
+    0
+}
+
+#[btf_tracepoint(function = "tcp_retransmit_skb")]
+fn tracer_retry(context: BtfTracePointContext) -> i32 {
+    sockets::retransmitted(Socket(argument(&context, 0)));
+    0
+}
+
+#[btf_tracepoint(function = "tcp_receive_reset")]
+fn tracer_reset(context: BtfTracePointContext) -> i32 {
+    sockets::was_reset(Socket(argument(&context, 0)));
+    0
+}
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // The verifier refuses any program that can get here.
+    loop {}
+}
+
+/// The kernel lends `bpf_probe_read_kernel` only to programs under a licence that suits the GPL.
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";

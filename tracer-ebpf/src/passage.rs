@@ -1,0 +1,168 @@
+//! A packet enters or leaves the node by a pod's interface or an uplink.
+
+use tracer_common::limits::{NODE_SLOT, WIDE_SLOTS};
+use tracer_common::packet::{TCP, place, segment};
+use tracer_common::tables::{Handshake, ending};
+
+use crate::handshakes::{self, MOMENT_NANOS};
+use crate::kernel::{self, Skb};
+use crate::work::Work;
+use crate::{conntrack, direction, fast_path, maps, notes, parse, report, watch};
+
+#[inline(always)]
+pub fn observe(work: &mut Work, skb: Skb, header: u64, place: u16) {
+    if !parse::packet(&mut work.event.sighting, header, skb.tail()) || work.kind() == segment::OTHER_TCP {
+        return;
+    }
+    let device = skb.device();
+    let ifindex = device.ifindex();
+    let Some(interface) = maps::interface(ifindex) else { return };
+    let sighting = &mut work.event.sighting;
+    sighting.at = kernel::now();
+    sighting.place = place;
+    sighting.ifindex = ifindex;
+    sighting.netns = device.netns();
+    // An interface takes its programs along when it is moved to another namespace.
+    if maps::namespace_slot(sighting.netns) != Some(NODE_SLOT) {
+        return;
+    }
+
+    if place == place::ENTERED {
+        work.source = interface.slot;
+        work.source_ifindex = ifindex;
+        direction::orient(work, NODE_SLOT);
+        watch::report(work);
+        if work.is_reply() {
+            answer_entered(work);
+        } else if work.opens_flow() {
+            request_entered(work);
+        }
+    } else {
+        conntrack::attach(sighting, skb.conntrack());
+        notes::find_source(work, skb, NODE_SLOT);
+        direction::orient(work, interface.slot);
+        watch::report(work);
+        if work.is_reply() {
+            answer_left(work, interface.slot);
+        } else if work.opens_flow() {
+            request_left(work);
+        }
+    }
+}
+
+#[inline(never)]
+fn request_entered(work: &mut Work) {
+    let sighting = &work.event.sighting;
+    if work.kind() == segment::EMPTY_DATAGRAM {
+        fast_path::expect_reply(sighting.flow.client_port, sighting.at);
+    } else if let Some(entry) = handshakes::continued(work) {
+        entry.entry_ifindex = sighting.ifindex;
+        if entry.ending == ending::PENDING && sighting.at.wrapping_sub(entry.started) > MOMENT_NANOS {
+            report::attempt(work, entry, ending::UNANSWERED);
+        }
+        return;
+    }
+    if let Some(entry) = handshakes::begin(work, work.source) {
+        entry.entry_ifindex = sighting.ifindex;
+    }
+}
+
+#[inline(never)]
+fn request_left(work: &mut Work) {
+    let sighting = &work.event.sighting;
+    let probe = work.kind() == segment::EMPTY_DATAGRAM;
+    if probe {
+        fast_path::expect_reply(sighting.flow.client_port, sighting.at);
+    }
+    let known = if probe && work.source == NODE_SLOT { None } else { handshakes::continued(work) };
+    let Some(entry) = known.or_else(|| handshakes::begin(work, work.source)) else { return };
+    entry.left_at = sighting.at;
+    entry.exit_ifindex = sighting.ifindex;
+    entry.tracked = work.is_tracked().into();
+    entry.conntrack_mark = sighting.conntrack.mark;
+    handshakes::translate(entry, &sighting.flow);
+}
+
+/// What this answer makes of an attempt; `PENDING` if it settles nothing.
+#[inline(always)]
+fn verdict(work: &Work) -> u8 {
+    match work.kind() {
+        segment::RESET => ending::REFUSED,
+        segment::ICMP => ending::ICMP,
+        segment::ICMP_TOO_BIG => ending::PENDING,
+        _ => ending::ACCEPTED,
+    }
+}
+
+#[inline(always)]
+fn awaits_answer(entry: &Handshake) -> bool {
+    entry.awaits_answer != 0 && entry.ending != ending::ACCEPTED
+}
+
+#[inline(never)]
+fn answer_entered(work: &mut Work) {
+    let Some(entry) = handshakes::answered(work, NODE_SLOT) else { return };
+    let sighting = &work.event.sighting;
+    // Only the pod that got the request may answer it.
+    let entitled = sighting.ifindex == entry.exit_ifindex || work.source < WIDE_SLOTS;
+    if !entitled || !awaits_answer(entry) || verdict(work) == ending::PENDING {
+        return;
+    }
+    entry.answer = sighting.segment;
+    entry.answer_ifindex = sighting.ifindex;
+    entry.answer_entered_at = sighting.at;
+    if entry.slot == NODE_SLOT {
+        settle(work, entry);
+    }
+}
+
+/// `client` is the slot of the interface that it leaves by.
+#[inline(never)]
+fn answer_left(work: &mut Work, client: u32) {
+    let verdict = verdict(work);
+    if verdict == ending::PENDING {
+        return;
+    }
+    let sighting = &work.event.sighting;
+    let is_tcp = sighting.flow.protocol == TCP;
+    let known = handshakes::answered(work, client).filter(|entry| {
+        let same_datagram =
+            verdict == ending::ICMP && handshakes::is_same_datagram(entry, verdict, sighting.at);
+        entry.slot == client
+            && if is_tcp || verdict != ending::ICMP { awaits_answer(entry) } else { same_datagram }
+    });
+    // An error about a packet that is not on record counts only if a pod cannot have made it up.
+    let credible = verdict == ending::ICMP && (work.is_tracked() || work.source < WIDE_SLOTS);
+    let entry = match known {
+        Some(entry) => entry,
+        None if credible && is_tcp => {
+            work.event.answer = sighting.segment;
+            work.event.origin = client;
+            return report::lone(work, ending::ICMP);
+        }
+        None if credible => {
+            let Some(entry) = handshakes::begin(work, client) else { return };
+            entry
+        }
+        None => return,
+    };
+    if entry.answer_entered_at == 0 || entry.answer.kind != sighting.segment.kind {
+        entry.answer = sighting.segment;
+        entry.answer_ifindex = work.source_ifindex;
+        entry.answer_entered_at = if work.source_ifindex == 0 { 0 } else { sighting.at - 1 };
+    }
+    if work.is_tracked() {
+        entry.last = sighting.conntrack.translated;
+    }
+    entry.entry_ifindex = sighting.ifindex;
+    entry.answer_left_at = sighting.at;
+    settle(work, entry);
+}
+
+#[inline(always)]
+fn settle(work: &mut Work, entry: &mut Handshake) {
+    match verdict(work) {
+        ending::ACCEPTED => entry.ending = ending::ACCEPTED,
+        failure => report::attempt(work, entry, failure),
+    }
+}

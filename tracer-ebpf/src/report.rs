@@ -1,0 +1,149 @@
+//! Sends failures to the agent, with repeats folded and within each slot's budget.
+
+use tracer_common::limits::{Budget, FAILURE_FOLDS, FOLD_NANOS, FOLDS_PER_SLOT, ROUTINE_FOLDS, WAYS};
+use tracer_common::packet::{Sender, place};
+use tracer_common::tables::{Event, Handshake, ending};
+
+use crate::kernel::{add, layout, mix};
+use crate::maps::{ACCOUNTS, FAILURES, FOLDS, element};
+use crate::work::Work;
+use crate::{fast_path, sender};
+
+/// Reports that an attempt failed in this way, unless that is no news. Only its first failure counts.
+#[inline(never)]
+pub fn attempt(work: &mut Work, entry: &mut Handshake, failure: u8) {
+    let reported = entry.reported;
+    if failure == ending::UNANSWERED && reported != 0 {
+        return;
+    }
+    if failure != ending::DROPPED || !matches!(entry.ending, ending::REFUSED | ending::ICMP) {
+        entry.ending = failure;
+    }
+    entry.reported |= 1 << failure;
+    if entry.reported == reported {
+        return;
+    }
+    describe(&mut work.event, entry);
+    work.event.weight = (reported == 0).into();
+    // Nobody but its client makes an attempt, so the client pays even when the answer tells of it.
+    fold(&mut work.event, entry.slot);
+}
+
+/// Reports a routine drop that follows an attempt, such as that of the reset that refused it.
+#[inline(always)]
+pub fn aftermath(work: &mut Work, entry: &Handshake) {
+    describe(&mut work.event, entry);
+    work.event.ending = ending::DROPPED.into();
+    work.event.weight = (entry.reported == 0).into();
+    fold(&mut work.event, work.source);
+}
+
+/// Reports a failure that belongs to no handshake. The caller has set its origin.
+#[inline(never)]
+pub fn lone(work: &mut Work, failure: u8) {
+    let mut sender = Sender::default();
+    sender::identify(work, &mut sender);
+    work.event.sender = sender;
+    work.event.started = work.event.sighting.at;
+    work.event.ending = failure.into();
+    work.event.weight = 1;
+    fold(&mut work.event, work.source);
+}
+
+#[inline(always)]
+fn describe(event: &mut Event, entry: &Handshake) {
+    event.first = entry.first;
+    event.started = entry.started;
+    event.answer = entry.answer;
+    event.sender = entry.sender;
+    event.origin = entry.slot;
+    event.ending = entry.ending.into();
+}
+
+/// Takes one event from a slot's budget, if any is left in this second.
+#[inline(always)]
+pub fn afford(slot: u32, budget: Budget, now: u64) -> bool {
+    let Some(account) = element(&ACCOUNTS, slot) else { return false };
+    let spending = &mut account.spending[budget as usize];
+    if spending.second != fast_path::seconds(now) {
+        spending.second = fast_path::seconds(now);
+        spending.events = 0;
+    }
+    let affordable = spending.events < budget.per_second(slot);
+    if affordable {
+        spending.events += 1;
+    }
+    affordable
+}
+
+/// Equal for failures that differ only in the client's port.
+#[inline(never)]
+fn fold_key(event: &Event) -> u64 {
+    let (flow, sighting) = (&event.first, &event.sighting);
+    let mut key = layout!(hash_seed);
+    for word in [flow.client[0], flow.client[1], flow.server[0], flow.server[1]] {
+        key = mix(key, word);
+    }
+    key = mix(key, u64::from(flow.server_port) << 32 | u64::from(flow.protocol));
+    key = mix(key, u64::from(event.origin) << 32 | u64::from(event.ending));
+    key = mix(key, u64::from(event.sender.mount_ns) << 8 | u64::from(event.answer.icmp_code));
+    if sighting.place == place::DROPPED {
+        key = mix(key, sighting.drop.location);
+        key = mix(key, u64::from(sighting.drop.reason) << 32 | u64::from(sighting.netns));
+        key = mix(key, u64::from(sighting.reply) << 8 | u64::from(sighting.segment.kind));
+    }
+    key
+}
+
+/// The entry of the slot's fold table that has this key, or else the one that has been quiet longest.
+#[inline(never)]
+fn fold_index(event: &Event, slot: u32) -> u32 {
+    let hash = event.fold_key as u32;
+    let bucket = if event.routine == 0 {
+        hash % (FAILURE_FOLDS / WAYS)
+    } else {
+        FAILURE_FOLDS / WAYS + hash % (ROUTINE_FOLDS / WAYS)
+    };
+    let start = slot * FOLDS_PER_SLOT + bucket * WAYS;
+    let mut oldest = u64::MAX;
+    for way in 0..WAYS {
+        let Some(fold) = FOLDS.get(start + way) else { break };
+        if fold.key == event.fold_key {
+            return start + way;
+        }
+        oldest = oldest.min(fold.reported_at & !u64::from(WAYS - 1) | u64::from(way));
+    }
+    start + oldest as u32 % WAYS
+}
+
+#[inline(never)]
+fn fold(event: &mut Event, slot: u32) {
+    event.fold_key = fold_key(event);
+    event.fold_index = fold_index(event, slot);
+    let Some(fold) = element(&FOLDS, event.fold_index) else { return };
+    let (now, weight) = (event.sighting.at, u64::from(event.weight));
+    let repeat = fold.key == event.fold_key;
+    if repeat && now < fold.reported_at + FOLD_NANOS {
+        return add(&mut fold.total, weight);
+    }
+
+    let Some(account) = element(&ACCOUNTS, slot) else { return };
+    // A repeat's report is free: the size of the table bounds those.
+    if !repeat && event.routine != 0 && !afford(slot, Budget::Routine, now) {
+        return;
+    }
+    if !repeat && event.routine == 0 && !afford(slot, Budget::Failure, now) {
+        return add(&mut account.over_budget, weight);
+    }
+    let Some(mut room) = FAILURES.reserve::<Event>(0) else {
+        return add(&mut account.overflowed, weight);
+    };
+    fold.key = event.fold_key;
+    fold.reported_at = now;
+    add(&mut fold.total, weight);
+    event.fold_total = fold.total;
+    room.write(*event);
+    room.submit(0);
+    #[cfg(feature = "debug-log")]
+    aya_log_ebpf::debug!((), "slot {}: ending {} on port {}", slot, event.ending, event.first.server_port);
+}

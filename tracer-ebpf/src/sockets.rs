@@ -1,0 +1,137 @@
+//! What a TCP client's own socket tells. It covers loopback too, where no interface is watched.
+
+use tracer_common::limits::NODE_SLOT;
+use tracer_common::packet::{Flow, Segment, TCP, mapped, segment};
+use tracer_common::tables::ending;
+
+use crate::kernel::{self, AF_INET, Socket, layout, read};
+use crate::work::{Program, Work};
+use crate::{handshakes, maps, report, sender};
+
+// TCP's states and the error numbers are part of the kernel's ABI.
+const ESTABLISHED: u8 = 1;
+const SYN_SENT: u8 = 2;
+const TIME_WAIT: u8 = 6;
+const CLOSE: u8 = 7;
+const NEW_SYN_RECV: u8 = 12;
+const EACCES: u32 = 13;
+const ENETUNREACH: u32 = 101;
+const ECONNREFUSED: u32 = 111;
+const EHOSTUNREACH: u32 = 113;
+
+/// Whether it is a whole `struct sock`, and not one of TCP's stand-ins.
+#[inline(always)]
+pub fn is_full(socket: Socket) -> bool {
+    !matches!(socket.state(), TIME_WAIT | NEW_SYN_RECV)
+}
+
+#[inline(always)]
+pub fn changed_state(socket: Socket, old: u32, new: u32) {
+    let (old, new) = (old as u8, new as u8);
+    if new == SYN_SENT && maps::namespace_slot(socket.netns()) == Some(NODE_SLOT) {
+        // The socket has no port yet, so the attempt itself begins later.
+        return sender::remember_caller(socket);
+    }
+    if old != SYN_SENT || !matches!(new, ESTABLISHED | CLOSE) {
+        return;
+    }
+    let Some(work) = examine(socket, Program::State) else { return };
+    if new == ESTABLISHED {
+        // The SYN has been acknowledged by now, along with any data in it.
+        let known = handshakes::answered(work, work.source).filter(|entry| entry.slot == work.source);
+        work.event.sighting.sequence = work.event.sighting.sequence.wrapping_sub(1);
+        if let Some(entry) = known.or_else(|| handshakes::continue_or_begin(work)) {
+            entry.ending = ending::ACCEPTED;
+        }
+        return;
+    }
+    let Some(entry) = handshakes::continue_or_begin(work) else { return };
+    if matches!(entry.ending, ending::REFUSED | ending::ICMP) {
+        return;
+    }
+    match icmp_error(read(socket.0, layout!(sk_err)), &entry.first) {
+        Some(error) => {
+            entry.answer = error;
+            report::attempt(work, entry, ending::ICMP);
+        }
+        None => report::attempt(work, entry, ending::UNANSWERED),
+    }
+}
+
+#[inline(always)]
+pub fn retransmitted(socket: Socket) {
+    if socket.state() == SYN_SENT
+        && let Some(work) = examine(socket, Program::Retry)
+        && let Some(entry) = handshakes::continue_or_begin(work)
+    {
+        report::attempt(work, entry, ending::UNANSWERED);
+    }
+}
+
+#[inline(always)]
+pub fn was_reset(socket: Socket) {
+    let state = socket.state();
+    if !matches!(state, SYN_SENT | ESTABLISHED) {
+        return;
+    }
+    let Some(work) = examine(socket, Program::Reset) else { return };
+    if state == SYN_SENT {
+        if let Some(entry) = handshakes::continue_or_begin(work) {
+            sender::identify(work, &mut entry.sender);
+            report::attempt(work, entry, ending::REFUSED);
+        }
+        return;
+    }
+    // A server's socket inherits its listener's backlog, which may be 0.
+    let is_server = read::<u32>(socket.0, layout!(sk_max_ack_backlog)) != 0
+        || handshakes::find(&work.event.first.reversed(), work.source).is_some();
+    if !is_server {
+        work.event.origin = work.source;
+        report::lone(work, ending::RESET);
+    }
+}
+
+/// Describes a client's socket as if it were its SYN, provided that it is one of this node's.
+#[inline(never)]
+fn examine(socket: Socket, program: Program) -> Option<&'static mut Work> {
+    let slot = maps::namespace_slot(socket.netns())?;
+    let client_port = u16::from_be(read(socket.0, layout!(sk_source_port)));
+    // Without a port, `connect` itself failed and nothing was sent.
+    if client_port == 0 || u32::from(read::<u16>(socket.0, layout!(sk_protocol))) != TCP {
+        return None;
+    }
+    let work = Work::begin(program)?;
+    work.source = slot;
+    work.socket = socket;
+    let flow = &mut work.event.first;
+    if read::<u16>(socket.0, layout!(sk_family)) == AF_INET {
+        flow.client = mapped(read(socket.0, layout!(sk_source_v4)));
+        flow.server = mapped(read(socket.0, layout!(sk_destination_v4)));
+    } else {
+        flow.client = read(socket.0, layout!(sk_source_v6));
+        flow.server = read(socket.0, layout!(sk_destination_v6));
+    }
+    flow.client_port = client_port;
+    flow.server_port = u16::from_be(read(socket.0, layout!(sk_destination_port)));
+    flow.protocol = TCP;
+    let sighting = &mut work.event.sighting;
+    sighting.at = kernel::now();
+    sighting.segment.kind = segment::SYN;
+    sighting.sequence = read(socket.0, layout!(tcp_snd_una));
+    Some(work)
+}
+
+/// The ICMP error that gives a socket this error number. A reset has been reported before it gets here.
+#[inline(always)]
+fn icmp_error(errno: u32, flow: &Flow) -> Option<Segment> {
+    let (v4_code, v6_code) = match errno {
+        ENETUNREACH => (0, 0),
+        EHOSTUNREACH => (1, 3),
+        ECONNREFUSED => (3, 4),
+        EACCES => (13, 1),
+        _ => return None,
+    };
+    let is_v4 = flow.server[0] == 0 && u64::from_be(flow.server[1]) >> 32 == 0xffff;
+    let (icmp_type, icmp_code) = if is_v4 { (3, v4_code) } else { (1, v6_code) };
+    Some(Segment { kind: segment::ICMP, icmp_type, icmp_code, ..Segment::default() })
+}

@@ -1,0 +1,197 @@
+//! Turns the programs' records into evidence.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+
+use tracer_common::limits::STRAY_SLOT;
+use tracer_common::packet::{self as raw, NO_REASON, NO_UID, place, segment, state};
+use tracer_common::tables::{self, ORIGIN_BY_ADDRESS, ending};
+use tracer_evidence::net::{Direction, Flow, IcmpError, NetnsId, Protocol};
+use tracer_evidence::packet::{
+    Attempt, Conntrack, ConntrackState, Drop, Ending, Event, Failure, Origin, Segment, Sender, Sighting,
+};
+
+use crate::clock::Clock;
+use crate::roster::Roster;
+use crate::symbols::Symbols;
+
+/// All that gives names to numbers.
+pub struct Decoder {
+    pub clock: Clock,
+    pub roster: Roster,
+    pub symbols: Symbols,
+    pub reasons: HashMap<u32, String>,
+}
+
+impl Decoder {
+    /// With a count of 0.
+    pub fn failure(&mut self, event: &tables::Event) -> Option<Failure> {
+        let flow = flow(&event.first)?;
+        let attempt = Attempt {
+            at: self.clock.time(event.started),
+            origin: self.origin(event, flow)?,
+            flow,
+            ending: ending(u8::try_from(event.ending).ok()?, &event.answer, flow)?,
+            sender: sender(&event.sender),
+        };
+        let drop = if event.sighting.place == place::DROPPED { self.sighting(&event.sighting) } else { None };
+        Some(Failure { attempt, count: 0, drop })
+    }
+
+    fn origin(&self, event: &tables::Event, flow: Flow) -> Option<Origin> {
+        match event.origin {
+            ORIGIN_BY_ADDRESS => self.roster.origin_of_address(flow.client.ip()),
+            STRAY_SLOT => Some(self.stray_origin(event.stray_ifindex)),
+            slot => self.roster.tenant(slot).cloned(),
+        }
+    }
+
+    /// The origin of a packet that came in by an interface that is not watched; 0 if that is unknown.
+    pub fn stray_origin(&self, ifindex: u32) -> Origin {
+        let name = (ifindex != 0).then(|| self.roster.interface_name(self.roster.node(), ifindex));
+        Origin::Remote { interface: name.unwrap_or_else(|| "unknown".into()) }
+    }
+
+    pub fn sighting(&mut self, sighting: &raw::Sighting) -> Option<Sighting> {
+        let netns = NetnsId(sighting.netns.into());
+        let flow = flow(&sighting.flow)?;
+        let (direction, destination) = if sighting.reply == 0 {
+            (Direction::Request, flow.server)
+        } else {
+            (Direction::Reply, flow.client)
+        };
+        let interface = self.roster.interface_name(netns, sighting.ifindex);
+        let event = match sighting.place {
+            place::ENTERED => Event::Entered { interface },
+            place::LEFT if !self.roster.is_flooded(sighting.ifindex, destination.ip()) => {
+                Event::Left { interface }
+            }
+            place::DROPPED => Event::Dropped(self.drop(sighting, netns)),
+            _ => return None,
+        };
+        Some(Sighting {
+            at: self.clock.time(sighting.at),
+            netns,
+            event,
+            direction,
+            segment: segment(&sighting.segment, flow)?,
+            flow,
+            conntrack: conntrack(&sighting.conntrack),
+        })
+    }
+
+    fn drop(&mut self, sighting: &raw::Sighting, netns: NetnsId) -> Drop {
+        let site = &sighting.drop;
+        let name = |ifindex| (ifindex != 0).then(|| self.roster.interface_name(netns, ifindex));
+        let reason =
+            || self.reasons.get(&site.reason).cloned().unwrap_or_else(|| format!("{:#x}", site.reason));
+        Drop {
+            reason: (site.reason != NO_REASON).then(reason),
+            in_interface: name(site.in_ifindex),
+            device: name(sighting.ifindex),
+            function: self.symbols.name(site.location),
+            mark: site.mark,
+            uid: (site.uid != NO_UID).then_some(site.uid),
+            length: site.length,
+            ttl: site.ttl as u8,
+        }
+    }
+}
+
+fn address(words: raw::Address) -> IpAddr {
+    let [high, low] = words.map(|word| u128::from(u64::from_be(word)));
+    Ipv6Addr::from_bits(high << 64 | low).to_canonical()
+}
+
+pub fn raw_address(address: IpAddr) -> raw::Address {
+    let bits = match address {
+        IpAddr::V4(address) => address.to_ipv6_mapped().to_bits(),
+        IpAddr::V6(address) => address.to_bits(),
+    };
+    [(bits >> 64) as u64, bits as u64].map(u64::to_be)
+}
+
+pub fn flow(flow: &raw::Flow) -> Option<Flow> {
+    Some(Flow {
+        protocol: Protocol::from_number(u8::try_from(flow.protocol).ok()?)?,
+        client: SocketAddr::new(address(flow.client), flow.client_port),
+        server: SocketAddr::new(address(flow.server), flow.server_port),
+    })
+}
+
+pub fn raw_flow(flow: Flow) -> raw::Flow {
+    raw::Flow {
+        client: raw_address(flow.client.ip()),
+        server: raw_address(flow.server.ip()),
+        client_port: flow.client.port(),
+        server_port: flow.server.port(),
+        protocol: flow.protocol.number().into(),
+    }
+}
+
+fn icmp_error(icmp: &raw::Segment, flow: Flow) -> Option<IcmpError> {
+    IcmpError::decode(flow.server.is_ipv6(), icmp.icmp_type, icmp.icmp_code, icmp.icmp_mtu)
+}
+
+fn segment(segment: &raw::Segment, flow: Flow) -> Option<Segment> {
+    Some(match segment.kind {
+        segment::SYN => Segment::Syn,
+        segment::SYN_ACK => Segment::SynAck,
+        segment::RESET => Segment::Reset,
+        segment::OTHER_TCP => Segment::Tcp { flags: segment.tcp_flags },
+        segment::EMPTY_DATAGRAM | segment::DATAGRAM => Segment::Datagram,
+        segment::ICMP | segment::ICMP_TOO_BIG => {
+            Segment::Icmp { from: address(segment.icmp_from), error: icmp_error(segment, flow)? }
+        }
+        _ => return None,
+    })
+}
+
+fn conntrack(conntrack: &raw::Conntrack) -> Option<Conntrack> {
+    let state = match conntrack.state {
+        state::NEW => ConntrackState::New,
+        state::ESTABLISHED => ConntrackState::Established,
+        state::RELATED => ConntrackState::Related,
+        _ => return None,
+    };
+    let (original, translated) = (flow(&conntrack.original)?, flow(&conntrack.translated)?);
+    Some(Conntrack { original, translated, state, mark: conntrack.mark })
+}
+
+pub fn ending(ending: u8, answer: &raw::Segment, flow: Flow) -> Option<Ending> {
+    Some(match ending {
+        ending::PENDING => Ending::Pending,
+        ending::ACCEPTED => Ending::Accepted,
+        ending::UNANSWERED => Ending::Unanswered,
+        ending::REFUSED => Ending::Refused,
+        ending::ICMP => Ending::Icmp(icmp_error(answer, flow)?),
+        ending::DROPPED => Ending::Dropped,
+        ending::RESET => Ending::Reset,
+        _ => return None,
+    })
+}
+
+pub fn sender(sender: &raw::Sender) -> Option<Sender> {
+    let bytes = sender.command.iter().flat_map(|word| word.to_ne_bytes()).take_while(|&byte| byte != 0);
+    // A process chooses its own name.
+    let command = String::from_utf8_lossy(&bytes.collect::<Vec<_>>()).replace(char::is_control, "?");
+    (sender.mount_ns != 0).then(|| Sender { command, uid: sender.uid, mount_ns: sender.mount_ns.into() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_programs_form_of_an_ipv4_address_is_ours() {
+        let mapped = raw::mapped(u32::from_ne_bytes([192, 0, 2, 7]));
+        assert_eq!(address(mapped), IpAddr::from([192, 0, 2, 7]));
+        assert_eq!(raw_address(address(mapped)), mapped);
+    }
+
+    #[test]
+    fn a_process_cannot_name_itself_an_escape_sequence() {
+        let raw = raw::Sender { command: [u64::from_ne_bytes(*b"a\x1b[2J\0zz"), 0], uid: 0, mount_ns: 1 };
+        assert_eq!(sender(&raw).unwrap().command, "a?[2J");
+    }
+}

@@ -1,0 +1,43 @@
+use std::io;
+
+use tracer_common::limits::MAX_WATCHES;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(
+        "not allowed to load eBPF programs: run the agent as root, with the capabilities SYS_ADMIN and NET_ADMIN"
+    )]
+    NotPermitted,
+    #[error(
+        "cannot read the kernel's BTF at /sys/kernel/btf/vmlinux ({0}): mount /sys, and use Linux 5.10 or later \
+         built with CONFIG_DEBUG_INFO_BTF=y"
+    )]
+    NoBtf(io::Error),
+    #[error("this kernel's BTF lacks {0}: use Linux 5.10 or later, or report the kernel's version as a bug")]
+    UnknownKernel(String),
+    #[error("cannot set up the kernel programs: {0}")]
+    Kernel(String),
+    #[error("this node already watches {MAX_WATCHES} flows: try again when other questions are answered")]
+    TooManyWatches,
+}
+
+impl Error {
+    pub(crate) fn kernel(error: impl std::error::Error + 'static) -> Self {
+        let denied = causes(&error)
+            .filter_map(|cause| cause.downcast_ref::<io::Error>())
+            .any(|cause| cause.raw_os_error() == Some(libc::EPERM));
+        if denied { Self::NotPermitted } else { Self::Kernel(root_cause(&error)) }
+    }
+}
+
+fn causes<'a>(
+    error: &'a (dyn std::error::Error + 'static),
+) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
+    std::iter::successors(Some(error), |error| error.source())
+}
+
+/// The first line of the innermost cause. The outer ones may hold a whole verifier log.
+pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    let text = causes(error).last().unwrap_or(error).to_string();
+    text.lines().next().unwrap_or_default().to_owned()
+}

@@ -1,0 +1,102 @@
+//! Turns the running totals of the kernel's fold table into counts.
+//!
+//! The kernel reports a failure, then for a second only adds its repeats to a total. What a report leaves
+//! uncounted is picked up by the next report from that entry, or by a reading once the second is over.
+
+use std::collections::HashMap;
+
+use tracer_common::limits::{FOLD_NANOS, FOLDS};
+use tracer_common::tables::{Event, Fold};
+
+/// Lets a storm's next report come before the reading, which then is not needed.
+const GRACE_NANOS: u64 = 50_000_000;
+
+/// A report and the number of failures that it stands for.
+pub struct Tally {
+    pub event: Event,
+    pub count: u64,
+    /// Whether the kernel left out some of those failures' own reports.
+    pub folded: bool,
+}
+
+pub struct Folds {
+    /// How much of each entry's total has been passed on.
+    counted: Vec<u64>,
+    /// The newest report of each entry that may still be counting.
+    open: HashMap<u32, Event>,
+}
+
+impl Folds {
+    pub fn new() -> Self {
+        Self { counted: vec![0; FOLDS as usize], open: HashMap::new() }
+    }
+
+    fn advance(&mut self, index: u32, total: u64) -> u64 {
+        let Some(counted) = self.counted.get_mut(index as usize) else { return 0 };
+        let gain = total.saturating_sub(*counted);
+        *counted += gain;
+        gain
+    }
+
+    pub fn report(&mut self, event: Event) -> impl Iterator<Item = Tally> + use<> {
+        let (index, weight) = (event.fold_index, u64::from(event.weight));
+        let displaced = self.open.insert(index, event).filter(|earlier| earlier.fold_key != event.fold_key);
+        let remainder =
+            displaced.and_then(|earlier| self.remainder(earlier, event.fold_total.saturating_sub(weight)));
+        let count = self.advance(index, event.fold_total);
+        remainder.into_iter().chain([Tally { event, count, folded: count > weight }])
+    }
+
+    fn remainder(&mut self, event: Event, total: u64) -> Option<Tally> {
+        let count = self.advance(event.fold_index, total);
+        (count > 0).then_some(Tally { event, count, folded: true })
+    }
+
+    /// Collects the repeats of the entries whose second is over.
+    pub fn sweep(&mut self, now: u64, read: impl Fn(u32) -> Option<Fold>) -> Vec<Tally> {
+        let due = self.open.iter().filter(|(_, event)| event.sighting.at + FOLD_NANOS + GRACE_NANOS <= now);
+        // An entry with a newer report is settled when that arrives.
+        let totals: Vec<_> = due
+            .filter_map(|(&index, event)| {
+                Some((index, read(index).filter(|it| it.reported_at <= event.sighting.at)?))
+            })
+            .collect();
+        let close = |(index, fold): (u32, Fold)| {
+            let event = self.open.remove(&index)?;
+            self.remainder(event, fold.total)
+        };
+        totals.into_iter().filter_map(close).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn report(folds: &mut Folds, fold_key: u64, fold_total: u64) -> Vec<(u64, u64)> {
+        let event = Event { fold_key, fold_total, weight: 1, ..Event::default() };
+        folds.report(event).map(|tally| (tally.event.fold_key, tally.count)).collect()
+    }
+
+    #[test]
+    fn repeats_go_to_the_failure_that_had_them() {
+        let mut folds = Folds::new();
+        assert_eq!(report(&mut folds, 7, 1), [(7, 1)]);
+        assert_eq!(report(&mut folds, 7, 10), [(7, 9)]);
+        assert_eq!(report(&mut folds, 8, 15), [(7, 4), (8, 1)]);
+    }
+
+    #[test]
+    fn the_last_repeats_are_read_once_after_their_second() {
+        let mut folds = Folds::new();
+        report(&mut folds, 7, 1);
+        let mut sweep = |now| -> Vec<_> {
+            let tallies = folds.sweep(now, |_| Some(Fold { key: 7, reported_at: 0, total: 6 }));
+            tallies.iter().map(|tally| tally.count).collect()
+        };
+        assert_eq!(
+            [sweep(FOLD_NANOS / 2), sweep(2 * FOLD_NANOS), sweep(3 * FOLD_NANOS)],
+            [vec![], vec![5], vec![]]
+        );
+    }
+}

@@ -1,0 +1,103 @@
+//! Reads the kernel's table of recent attempts.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+
+use aya::maps::{Array, IterableMap, MapData};
+use tracer_common::limits::{WIDE_HANDSHAKES, handshakes_in, handshakes_start};
+use tracer_common::packet::{Conntrack, Flow, Segment, Sighting, TCP, place, segment, state};
+use tracer_common::tables::Handshake;
+
+use crate::roster::Tenancy;
+
+const BPF_MAP_LOOKUP_BATCH: libc::c_int = 24;
+
+/// The part of `union bpf_attr` for batches.
+#[repr(C)]
+struct Batch {
+    after_key: u64,
+    last_key: u64,
+    keys: u64,
+    values: u64,
+    count: u32,
+    map: u32,
+    element_flags: u64,
+    flags: u64,
+}
+
+pub struct Handshakes {
+    table: Array<MapData, Handshake>,
+    buffer: Vec<Handshake>,
+}
+
+impl Handshakes {
+    pub fn new(table: Array<MapData, Handshake>) -> Self {
+        Self { table, buffer: vec![Handshake::default(); WIDE_HANDSHAKES as usize] }
+    }
+
+    /// One origin's attempts, in one system call. aya would make one for each.
+    pub fn of(&mut self, tenancy: Tenancy) -> io::Result<impl Iterator<Item = &Handshake>> {
+        let after_key = handshakes_start(tenancy.slot).checked_sub(1);
+        let (mut keys, mut last_key) = ([0_u32; WIDE_HANDSHAKES as usize], 0_u32);
+        let mut batch = Batch {
+            after_key: after_key.as_ref().map_or(0, |key| std::ptr::from_ref(key) as u64),
+            last_key: &raw mut last_key as u64,
+            keys: keys.as_mut_ptr() as u64,
+            values: self.buffer.as_mut_ptr() as u64,
+            count: handshakes_in(tenancy.slot),
+            map: self.table.map().fd().as_fd().as_raw_fd().cast_unsigned(),
+            element_flags: 0,
+            flags: 0,
+        };
+        // SAFETY: both buffers hold as many elements as the widest slot, and aya has checked their sizes.
+        let result =
+            unsafe { libc::syscall(libc::SYS_bpf, BPF_MAP_LOOKUP_BATCH, &raw mut batch, size_of::<Batch>()) };
+        let error = io::Error::last_os_error();
+        if result != 0 && error.kind() != io::ErrorKind::NotFound {
+            return Err(error);
+        }
+        Ok(self.buffer.iter().take(batch.count as usize).filter(move |entry| entry.started > tenancy.since))
+    }
+}
+
+/// The packets that an entry stands for. `node` is the inode of the node's namespace.
+pub fn sightings(entry: &Handshake, node: u32) -> Vec<Sighting> {
+    let kind = match (entry.first.protocol, entry.awaits_answer) {
+        (TCP, _) => segment::SYN,
+        (_, 0) => segment::DATAGRAM,
+        _ => segment::EMPTY_DATAGRAM,
+    };
+    let request = Sighting {
+        netns: node,
+        sequence: entry.sequence,
+        segment: Segment { kind, ..Segment::default() },
+        ..Sighting::default()
+    };
+    let answer = Sighting { segment: entry.answer, reply: 1, ..request };
+    let step = |packet: Sighting, place, at, ifindex, flow: Flow, state| {
+        let state = if entry.tracked == 0 { state::UNTRACKED } else { state };
+        let conntrack =
+            Conntrack { original: entry.first, translated: entry.last, mark: entry.conntrack_mark, state };
+        (at != 0 && ifindex != 0).then_some(Sighting { place, at, ifindex, flow, conntrack, ..packet })
+    };
+    let answer_state = if entry.answer.kind == segment::ICMP { state::RELATED } else { state::ESTABLISHED };
+    // Only a SYN or a probe is recorded on its way in.
+    let entered_at = if entry.awaits_answer == 0 { 0 } else { entry.started };
+    [
+        step(request, place::ENTERED, entered_at, entry.entry_ifindex, entry.first, state::UNTRACKED),
+        step(request, place::LEFT, entry.left_at, entry.exit_ifindex, entry.last, state::NEW),
+        step(
+            answer,
+            place::ENTERED,
+            entry.answer_entered_at,
+            entry.answer_ifindex,
+            entry.last,
+            state::UNTRACKED,
+        ),
+        step(answer, place::LEFT, entry.answer_left_at, entry.entry_ifindex, entry.first, answer_state),
+        (entry.drop.place == place::DROPPED).then_some(entry.drop),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
+}

@@ -1,0 +1,102 @@
+//! The failures of the last minutes, with room of its own for each origin.
+
+use std::collections::{HashMap, VecDeque};
+
+use tracer_evidence::packet::{Failure, Origin};
+
+const RETENTION_NANOS: u64 = 600_000_000_000;
+const MAX_ORIGINS: usize = 1024;
+const RECORDS_PER_POD: usize = 64;
+/// For the node and for each uplink, which many clients share.
+const RECORDS_PER_SHARED_ORIGIN: usize = 512;
+/// One failure that goes on and on must not push out the others.
+const RECORDS_PER_FOLD: usize = 8;
+
+pub struct Record {
+    pub failure: Failure,
+    /// On the monotonic clock.
+    pub at: u64,
+    pub fold_key: u64,
+    /// Whether it also stands for like failures from other client ports.
+    pub folded: bool,
+}
+
+#[derive(Default)]
+pub struct History {
+    /// Oldest first.
+    origins: HashMap<Origin, VecDeque<Record>>,
+}
+
+impl History {
+    pub fn add(&mut self, record: Record, from_pod: bool) {
+        let origin = &record.failure.attempt.origin;
+        if self.origins.len() >= MAX_ORIGINS && !self.origins.contains_key(origin) {
+            let quietest = self.origins.iter().min_by_key(|(_, records)| records.back().map(|last| last.at));
+            if let Some(quietest) = quietest.map(|(origin, _)| origin.clone()) {
+                self.origins.remove(&quietest);
+            }
+        }
+        let records = self.origins.entry(origin.clone()).or_default();
+        let alike: Vec<_> =
+            (0..records.len()).filter(|&at| records[at].fold_key == record.fold_key).collect();
+        if alike.len() >= RECORDS_PER_FOLD {
+            // The first one says when it began.
+            records.remove(alike[1]);
+        } else if records.len() >= if from_pod { RECORDS_PER_POD } else { RECORDS_PER_SHARED_ORIGIN } {
+            records.pop_front();
+        }
+        records.push_back(record);
+    }
+
+    pub fn expire(&mut self, now: u64) {
+        self.origins.retain(|_, records| {
+            while records.pop_front_if(|oldest| oldest.at + RETENTION_NANOS < now).is_some() {}
+            !records.is_empty()
+        });
+    }
+
+    /// Each origin's come oldest first.
+    pub fn records(&self) -> impl Iterator<Item = &Record> {
+        self.origins.values().flatten()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tracer_evidence::Timestamp;
+    use tracer_evidence::net::{Flow, NetnsId, Protocol};
+    use tracer_evidence::packet::{Attempt, Ending};
+
+    use super::*;
+
+    fn record(pod: u64, fold_key: u64, at: u64) -> Record {
+        let address = ([192, 0, 2, 1], 80).into();
+        let attempt = Attempt {
+            at: Timestamp::UNIX_EPOCH,
+            origin: Origin::Local(NetnsId(pod)),
+            flow: Flow { protocol: Protocol::Tcp, client: address, server: address },
+            ending: Ending::Refused,
+            sender: None,
+        };
+        Record { failure: Failure { attempt, count: 1, drop: None }, at, fold_key, folded: false }
+    }
+
+    #[test]
+    fn one_pod_cannot_push_out_another() {
+        let mut history = History::default();
+        history.add(record(1, 0, 0), true);
+        (1..1000).for_each(|key| history.add(record(2, key, key), true));
+        assert_eq!(history.records().count(), RECORDS_PER_POD + 1);
+        assert!(history.records().any(|record| record.fold_key == 0));
+    }
+
+    #[test]
+    fn a_lasting_failure_keeps_its_first_and_newest_records_until_they_expire() {
+        let mut history = History::default();
+        (0..100).for_each(|at| history.add(record(1, 5, at), true));
+        let times = |history: &History| history.records().map(|record| record.at).collect::<Vec<_>>();
+        assert_eq!(times(&history), [0, 93, 94, 95, 96, 97, 98, 99]);
+        history.expire(RETENTION_NANOS + 99);
+        assert_eq!(times(&history), [99]);
+    }
+}

@@ -1,0 +1,159 @@
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::sync::mpsc::{self, Receiver};
+use tokio::task::JoinHandle;
+use tokio::time::MissedTickBehavior;
+use tracer_evidence::host::Topology;
+use tracer_evidence::net::{Flow, Protocol};
+use tracer_evidence::packet::{Attempt, Failure, Source, Trace, Watch};
+
+use crate::attach::Attachments;
+use crate::layout::Kernel;
+use crate::state::State;
+use crate::{Error, programs};
+
+const QUEUED_FAILURES: usize = 4096;
+const TICK: Duration = Duration::from_millis(250);
+
+/// Where packets are seen as they enter and leave the node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hooks {
+    /// On each pod's interface and each uplink.
+    Tc,
+    /// On tracepoints, with nothing on any interface. Each packet costs more.
+    Tracepoints,
+}
+
+/// The kernel programs of one node. Call it only from threads in the node's network namespace.
+pub struct Observer {
+    hooks: Hooks,
+    state: Arc<Mutex<State>>,
+    /// `None` once stopped. It has a lock of its own because attaching is slow.
+    attachments: Mutex<Option<Attachments>>,
+    reader: JoinHandle<()>,
+}
+
+/// Keeps its flows watched until it is dropped.
+#[must_use = "the watch ends when its guard is dropped"]
+pub struct WatchGuard {
+    state: Arc<Mutex<State>>,
+    watches: Vec<Watch>,
+}
+
+impl Observer {
+    /// Loads the programs, which see nothing until [`set_topology`](Self::set_topology).
+    /// It blocks, and must be called within a tokio runtime.
+    pub fn start(hooks: Hooks) -> Result<(Self, Receiver<Failure>), Error> {
+        let kernel = Kernel::read()?;
+        let (mut ebpf, sources) = programs::load(hooks, &kernel.layout)?;
+        #[cfg(feature = "debug-log")]
+        programs::forward_log(&mut ebpf)?;
+        let (sender, receiver) = mpsc::channel(QUEUED_FAILURES);
+        let state = State::new(&mut ebpf, kernel, sources, sender)?;
+        // SAFETY: an `OwnedFd` stays open and the same for as long as the `AsyncFd` owns it.
+        let register = |fd| unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) };
+        let [failures, watched] = state.doorbells().map_err(Error::kernel)?.map(register);
+        let (failures, watched) = (failures.map_err(Error::kernel)?, watched.map_err(Error::kernel)?);
+        let state = Arc::new(Mutex::new(state));
+        let reader = tokio::spawn(read(state.clone(), failures, watched));
+        Ok((Self { hooks, state, attachments: Mutex::new(Some(Attachments::new(ebpf))), reader }, receiver))
+    }
+
+    /// Makes the programs see these namespaces and no others, and attaches to their interfaces.
+    pub fn set_topology(&self, topology: &Topology) {
+        let mut attachments = lock(&self.attachments);
+        let Some(attachments) = attachments.as_mut() else { return };
+        let links = {
+            let mut state = lock(&self.state);
+            // What is waiting must be named as things were.
+            state.drain();
+            state.decoder.roster.update(topology)
+        };
+        if self.hooks == Hooks::Tc {
+            let left_alone = attachments.update(&links);
+            lock(&self.state).left_alone = left_alone;
+        }
+    }
+
+    /// Records each handshake packet, datagram, ICMP error and drop of these flows, for [`trace`](Self::trace).
+    pub fn watch(&self, watches: &[Watch]) -> Result<WatchGuard, Error> {
+        let canonical = |watch: &Watch| Watch {
+            client: watch.client.map(|client| client.to_canonical()),
+            server: canonical(watch.server),
+            ..*watch
+        };
+        let watches: Vec<_> = watches.iter().map(canonical).collect();
+        let mut state = lock(&self.state);
+        state.find_conntrack();
+        state.watches.hold(&watches)?;
+        Ok(WatchGuard { state: self.state.clone(), watches })
+    }
+
+    /// All that this node knows of a flow, given in its form before or after NAT.
+    /// It is `complete` only while the watch's guard lives.
+    pub fn trace(&self, flow: Flow) -> Trace {
+        lock(&self.state).trace(Flow {
+            client: canonical(flow.client),
+            server: canonical(flow.server),
+            ..flow
+        })
+    }
+
+    /// Recent attempts on this server as it was first seen here, newest first.
+    pub fn attempts(&self, protocol: Protocol, server: SocketAddr, since: Timestamp) -> Vec<Attempt> {
+        lock(&self.state).attempts(protocol, canonical(server), since)
+    }
+
+    /// What can and cannot be seen, and what has been lost lately.
+    pub fn sources(&self) -> Vec<Source> {
+        lock(&self.state).sources()
+    }
+
+    /// Detaches and unloads every program. Dropping the observer does the same.
+    pub fn stop(&self) {
+        self.reader.abort();
+        let attachments = lock(&self.attachments).take();
+        lock(&self.state).left_alone.insert("the agent is stopping".into(), vec!["any interface".into()]);
+        drop(attachments);
+    }
+}
+
+impl Drop for Observer {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+impl Drop for WatchGuard {
+    fn drop(&mut self) {
+        lock(&self.state).watches.release(&self.watches);
+    }
+}
+
+async fn read(state: Arc<Mutex<State>>, failures: AsyncFd<OwnedFd>, watched: AsyncFd<OwnedFd>) {
+    let mut ticks = tokio::time::interval(TICK);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        tokio::select! {
+            Ok(mut ready) = failures.readable() => ready.clear_ready(),
+            Ok(mut ready) = watched.readable() => ready.clear_ready(),
+            _ = ticks.tick() => lock(&state).tick(),
+        }
+        lock(&state).drain();
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Without an IPv6 scope, and with IPv4 in its own form.
+fn canonical(address: SocketAddr) -> SocketAddr {
+    SocketAddr::new(address.ip().to_canonical(), address.port())
+}

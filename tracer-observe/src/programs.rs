@@ -1,0 +1,93 @@
+//! Loads the embedded programs, and attaches those that hang on tracepoints.
+
+use aya::maps::{Map, MapError};
+use aya::programs::{BtfTracePoint, ProgramError, SchedClassifier};
+use aya::{Btf, Ebpf, EbpfLoader};
+use tracer_common::layout::Layout;
+use tracer_evidence::packet::Source;
+
+use crate::error::root_cause;
+use crate::{Error, Hooks};
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/tracer-ebpf"));
+
+pub const INGRESS: &str = "tracer_ingress";
+pub const EGRESS: &str = "tracer_egress";
+
+const ENTERING: &str = "packets that enter the node";
+const LEAVING: &str = "packets that leave the node";
+
+/// A program, its tracepoint if it is no classifier, and what only it can see.
+type Hook = (&'static str, Option<&'static str>, &'static str);
+
+const ALWAYS: [Hook; 4] = [
+    ("tracer_drop", Some("kfree_skb"), "drops"),
+    ("tracer_state", Some("inet_sock_set_state"), "clients that give up"),
+    ("tracer_retry", Some("tcp_retransmit_skb"), "retries of the node's own clients"),
+    ("tracer_reset", Some("tcp_receive_reset"), "resets of open connections"),
+];
+const ON_INTERFACES: [Hook; 2] = [(INGRESS, None, ENTERING), (EGRESS, None, LEAVING)];
+const OFF_INTERFACES: [Hook; 2] = [
+    ("tracer_receive", Some("netif_receive_skb"), ENTERING),
+    ("tracer_transmit", Some("net_dev_queue"), LEAVING),
+];
+
+/// Makes the maps and loads the programs. Each program is one source, which fails by itself.
+pub fn load(hooks: Hooks, layout: &Layout) -> Result<(Ebpf, Vec<Source>), Error> {
+    let mut ebpf = (EbpfLoader::new().btf(None).override_global("LAYOUT", layout, true))
+        .load(OBJECT)
+        .map_err(Error::kernel)?;
+    let btf = Btf::from_sys_fs().map_err(Error::kernel)?;
+    let passage = if hooks == Hooks::Tc { ON_INTERFACES } else { OFF_INTERFACES };
+    let mut sources = Vec::new();
+    let mut first_error = None;
+    for (program, tracepoint, sees) in ALWAYS.into_iter().chain(passage) {
+        let name = tracepoint.map_or_else(|| program.replace("tracer_", "tc "), str::to_owned);
+        let problem = start(&mut ebpf, &btf, program, tracepoint).err().map(|error| {
+            tracing::debug!("{program} was refused: {error}");
+            let problem =
+                format!("cannot see {sees}: the kernel refused the program ({})", root_cause(&error));
+            first_error.get_or_insert(error);
+            problem
+        });
+        sources.push(Source { name, problem });
+    }
+    match first_error {
+        Some(error) if sources.iter().all(|source| source.problem.is_some()) => Err(Error::kernel(error)),
+        _ => Ok((ebpf, sources)),
+    }
+}
+
+fn start(ebpf: &mut Ebpf, btf: &Btf, name: &str, tracepoint: Option<&str>) -> Result<(), ProgramError> {
+    let Some(tracepoint) = tracepoint else { return classifier(ebpf, name)?.load() };
+    let program: &mut BtfTracePoint = ebpf.program_mut(name).ok_or(ProgramError::NotLoaded)?.try_into()?;
+    program.load(tracepoint, btf)?;
+    program.attach().map(drop)
+}
+
+pub fn classifier<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut SchedClassifier, ProgramError> {
+    ebpf.program_mut(name).ok_or(ProgramError::NotLoaded)?.try_into()
+}
+
+pub fn take_map<M: TryFrom<Map, Error = MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<M, Error> {
+    let map = ebpf.take_map(name).ok_or_else(|| Error::Kernel(format!("they have no map {name}")))?;
+    M::try_from(map).map_err(Error::kernel)
+}
+
+/// Passes what the programs log to the `log` facade, until the runtime ends.
+#[cfg(feature = "debug-log")]
+pub fn forward_log(ebpf: &mut Ebpf) -> Result<(), Error> {
+    use tokio::io::{Interest, unix::AsyncFd};
+
+    let logger = aya_log::EbpfLogger::init(ebpf).map_err(Error::kernel)?;
+    // SAFETY: the logger owns its descriptor, and never closes or replaces it.
+    let logger = unsafe { AsyncFd::register_with_interest(logger, Interest::READABLE) };
+    let mut logger = logger.map_err(|error| Error::Kernel(error.to_string()))?;
+    tokio::spawn(async move {
+        while let Ok(mut ready) = logger.readable_mut().await {
+            ready.get_inner_mut().flush();
+            ready.clear_ready();
+        }
+    });
+    Ok(())
+}

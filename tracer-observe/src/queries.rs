@@ -1,0 +1,171 @@
+//! Joins the handshake table, the watched packets and the history into answers.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::net::SocketAddr;
+
+use jiff::Timestamp;
+use tracer_common::limits::STRAY_SLOT;
+use tracer_common::packet as raw;
+use tracer_common::tables::Handshake;
+use tracer_evidence::net::{Flow, Protocol};
+use tracer_evidence::packet::{Attempt, Origin, Sighting, Trace};
+
+use crate::history::Record;
+use crate::roster::Tenancy;
+use crate::state::State;
+use crate::watches::is_another_handshake;
+use crate::{clock, decode, handshakes};
+
+/// The most that [`Observer::attempts`](crate::Observer::attempts) gives.
+pub const MAX_ATTEMPTS: usize = 256;
+/// How long a folded drop may stand in for a like datagram's own.
+const STAND_IN_NANOS: u64 = 10_000_000_000;
+
+impl State {
+    pub fn trace(&mut self, flow: Flow) -> Trace {
+        // The table is read first, so that the watched packets are at least as new as it is.
+        let entry = self.handshake(flow);
+        self.drain();
+        let mut forms = vec![flow];
+        forms.extend(entry.iter().flat_map(|entry| [&entry.first, &entry.last]).filter_map(decode::flow));
+        let node = self.decoder.roster.node().0 as u32;
+        let mut recorded = entry.map(|entry| handshakes::sightings(&entry, node)).unwrap_or_default();
+
+        let seen = forms.iter().find_map(|&form| self.watches.seen(form));
+        let mut packets = seen.map(|seen| seen.sightings.clone()).unwrap_or_default();
+        let truncated = seen.is_some_and(|seen| seen.truncated);
+        forms.extend(seen.into_iter().flat_map(|seen| seen.all_forms()));
+        keep_newer_connection(&mut packets, &mut recorded);
+        recorded.retain(|step| !packets.iter().any(|packet| is_same_step(packet, step)));
+        packets.append(&mut recorded);
+
+        let start = packets.iter().map(|packet| packet.at).min();
+        let complete = !truncated
+            && self.sees_everything()
+            && self.watches.is_unbroken(&forms, start.unwrap_or(u64::MAX));
+        let mut trace = Trace {
+            sightings: packets.iter().filter_map(|packet| self.decoder.sighting(packet)).collect(),
+            sender: entry.and_then(|entry| decode::sender(&entry.sender)),
+            complete,
+        };
+        self.add_history(&mut trace, &forms, start.unwrap_or(0));
+        if trace.sightings.is_empty() && !complete && flow.protocol == Protocol::Udp {
+            trace.sightings.extend(self.stand_in(flow));
+        }
+        trace.sightings.sort_by_key(|sighting| sighting.at);
+        trace
+    }
+
+    /// If a pod forges another's flow there are two entries, and the one from the address's holder is right.
+    fn handshake(&mut self, flow: Flow) -> Option<Handshake> {
+        let wanted = decode::raw_flow(flow);
+        let entries = self.entries(|entry| {
+            (entry.first.server_port == wanted.server_port || entry.last.server_port == wanted.server_port)
+                && (entry.first.same(&wanted) || entry.last.same(&wanted))
+        });
+        let rank = |(origin, entry): &(Origin, Handshake)| {
+            let client = decode::flow(&entry.first).map(|first| first.client.ip());
+            let holder = client.and_then(|client| self.decoder.roster.origin_of_address(client));
+            (holder.as_ref() == Some(origin), entry.started)
+        };
+        entries.into_iter().max_by_key(rank).map(|(_, entry)| entry)
+    }
+
+    fn entries(&mut self, wanted: impl Fn(&Handshake) -> bool) -> Vec<(Origin, Handshake)> {
+        let stray = self.decoder.stray_origin(0);
+        let tenants = self.decoder.roster.tenants().chain([(&stray, Tenancy { slot: STRAY_SLOT, since: 0 })]);
+        let mut found = Vec::new();
+        for (origin, tenancy) in tenants {
+            match self.handshakes.of(tenancy) {
+                Ok(entries) => found.extend(entries.filter(|it| wanted(it)).map(|it| (origin.clone(), *it))),
+                Err(error) => tracing::warn!("cannot read the handshake table: {error}"),
+            }
+        }
+        found
+    }
+
+    /// Adds the reported drops of the flow since `start` that the trace lacks.
+    fn add_history(&self, trace: &mut Trace, forms: &[Flow], start: u64) {
+        let is_of_flow = |record: &&Record| record_forms(record).any(|form| forms.contains(&form));
+        for record in self.history.records().filter(|record| record.at >= start).filter(is_of_flow) {
+            trace.sender = trace.sender.take().or_else(|| record.failure.attempt.sender.clone());
+            let is_new = |drop: &&Sighting| !trace.sightings.iter().any(|known| known == *drop);
+            let drop = record.failure.drop.as_ref().filter(is_new).cloned();
+            trace.sightings.extend(drop);
+        }
+    }
+
+    /// The newest drop that stands for like datagrams from other ports of this client, as if it were this one's.
+    fn stand_in(&self, flow: Flow) -> Option<Sighting> {
+        let now = clock::monotonic();
+        let is_alike = |form: Flow| {
+            (form.protocol, form.client.ip(), form.server) == (flow.protocol, flow.client.ip(), flow.server)
+        };
+        let record = (self.history.records())
+            .filter(|record| {
+                record.folded && now < record.at + STAND_IN_NANOS && record_forms(record).any(is_alike)
+            })
+            .filter(|record| record.failure.drop.is_some())
+            .max_by_key(|record| record.at)?;
+        let mut drop = record.failure.drop.clone()?;
+        let their_port = record.failure.attempt.flow.client.port();
+        let tuples = drop.conntrack.iter_mut().flat_map(|it| [&mut it.original, &mut it.translated]);
+        for form in tuples.chain([&mut drop.flow]).filter(|form| form.client.port() == their_port) {
+            form.client.set_port(flow.client.port());
+        }
+        Some(drop)
+    }
+
+    pub fn attempts(&mut self, protocol: Protocol, server: SocketAddr, since: Timestamp) -> Vec<Attempt> {
+        self.drain();
+        let address = decode::raw_address(server.ip());
+        let entries =
+            self.entries(|entry| entry.first.server_port == server.port() && entry.first.server == address);
+        let current = entries.into_iter().filter_map(|(origin, entry)| {
+            let flow = decode::flow(&entry.first)?;
+            let ending = decode::ending(entry.ending, &entry.answer, flow)?;
+            let (at, sender) = (self.decoder.clock.time(entry.started), decode::sender(&entry.sender));
+            Some(Attempt { at, origin, flow, ending, sender })
+        });
+        let past = self.history.records().map(|record| &record.failure.attempt);
+        // Later news of an attempt replaces the earlier, and the table has the latest.
+        let latest: HashMap<_, _> =
+            (past.filter(|attempt| attempt.flow.server == server).cloned().chain(current))
+                .filter(|attempt| attempt.flow.protocol == protocol && attempt.at >= since)
+                .map(|attempt| ((attempt.flow, attempt.at), attempt))
+                .collect();
+        let mut attempts: Vec<_> = latest.into_values().collect();
+        attempts.sort_by_key(|attempt| Reverse(attempt.at));
+        share_out(attempts)
+    }
+}
+
+/// Cuts the list to its cap at the cost of the busiest origins, so that none can hide another's attempts.
+fn share_out(newest_first: Vec<Attempt>) -> Vec<Attempt> {
+    let mut counts = HashMap::<Origin, usize>::new();
+    let rank = |attempt: Attempt| {
+        (*counts.entry(attempt.origin.clone()).and_modify(|it| *it += 1).or_default(), attempt)
+    };
+    let mut ranked: Vec<_> = newest_first.into_iter().map(rank).collect();
+    ranked.sort_by_key(|(rank, _)| *rank);
+    let mut kept: Vec<_> = ranked.into_iter().take(MAX_ATTEMPTS).map(|(_, attempt)| attempt).collect();
+    kept.sort_by_key(|attempt| Reverse(attempt.at));
+    kept
+}
+
+fn record_forms(record: &Record) -> impl Iterator<Item = Flow> {
+    record.failure.drop.iter().map(|drop| drop.flow).chain([record.failure.attempt.flow])
+}
+
+fn is_same_step(one: &raw::Sighting, other: &raw::Sighting) -> bool {
+    (one.place, one.reply, one.segment.kind) == (other.place, other.reply, other.segment.kind)
+}
+
+/// Empties the older of two lists if they are about two connections from one port.
+fn keep_newer_connection(one: &mut Vec<raw::Sighting>, other: &mut Vec<raw::Sighting>) {
+    if one.iter().any(|a| other.iter().any(|b| is_another_handshake(a, b))) {
+        let start = |list: &[raw::Sighting]| list.first().map(|sighting| sighting.at);
+        if start(one) < start(other) { one } else { other }.clear();
+    }
+}

@@ -1,0 +1,197 @@
+//! All that the agent keeps of what the programs saw, and the work that keeps it current.
+
+use std::collections::BTreeMap;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+
+use aya::Ebpf;
+use aya::maps::{Array, MapData, RingBuf};
+use tokio::sync::mpsc::Sender;
+use tokio::sync::mpsc::error::TrySendError;
+use tracer_common::layout::ConntrackLayout;
+use tracer_common::limits::NARROW_SLOTS;
+use tracer_common::tables::{Event, Fold};
+use tracer_evidence::packet::{Failure, Origin, Source};
+
+use crate::Error;
+use crate::clock::{self, Clock};
+use crate::decode::Decoder;
+use crate::folds::{Folds, Tally};
+use crate::handshakes::Handshakes;
+use crate::history::{History, Record};
+use crate::layout::{CONNTRACK_BTF, Kernel};
+use crate::losses::Losses;
+use crate::programs::take_map;
+use crate::roster::Roster;
+use crate::symbols::Symbols;
+use crate::watches::Watches;
+
+const ACCOUNTING_INTERVAL_NANOS: u64 = 10_000_000_000;
+/// How many names one sentence lists.
+const MAX_LISTED: usize = 5;
+
+pub struct State {
+    pub decoder: Decoder,
+    pub handshakes: Handshakes,
+    pub history: History,
+    pub watches: Watches,
+    /// The interfaces that have no program, by the reason.
+    pub left_alone: BTreeMap<String, Vec<String>>,
+    /// One for each program.
+    programs: Vec<Source>,
+    failure_ring: RingBuf<MapData>,
+    watch_ring: RingBuf<MapData>,
+    fold_table: Array<MapData, Fold>,
+    folds: Folds,
+    failures: Sender<Failure>,
+    /// The map that waits for conntrack's offsets, until it has them.
+    unset_conntrack: Option<Array<MapData, ConntrackLayout>>,
+    conntrack_unreadable: bool,
+    losses: Losses,
+}
+
+impl State {
+    pub fn new(
+        ebpf: &mut Ebpf,
+        kernel: Kernel,
+        programs: Vec<Source>,
+        failures: Sender<Failure>,
+    ) -> Result<Self, Error> {
+        let roster = Roster::new(ebpf)?;
+        let mut state = Self {
+            decoder: Decoder {
+                clock: Clock::new(),
+                roster,
+                symbols: Symbols::read(),
+                reasons: kernel.reasons,
+            },
+            handshakes: Handshakes::new(take_map(ebpf, "HANDSHAKES")?),
+            history: History::default(),
+            watches: Watches::new(ebpf)?,
+            left_alone: BTreeMap::new(),
+            programs,
+            failure_ring: take_map(ebpf, "FAILURES")?,
+            watch_ring: take_map(ebpf, "WATCHED")?,
+            fold_table: take_map(ebpf, "FOLDS")?,
+            folds: Folds::new(),
+            failures,
+            unset_conntrack: Some(take_map(ebpf, "CONNTRACK")?),
+            conntrack_unreadable: false,
+            losses: Losses::new(take_map(ebpf, "ACCOUNTS")?),
+        };
+        if kernel.conntrack.is_some() {
+            state.set_conntrack(kernel.conntrack);
+        }
+        Ok(state)
+    }
+
+    /// Descriptors that become readable when there is something to drain.
+    pub fn doorbells(&self) -> std::io::Result<[OwnedFd; 2]> {
+        Ok([self.failure_ring.as_fd().try_clone_to_owned()?, self.watch_ring.as_fd().try_clone_to_owned()?])
+    }
+
+    /// Empties both ring buffers. The programs' budgets keep that short.
+    pub fn drain(&mut self) {
+        while let Some(event) = next_event(&mut self.watch_ring) {
+            self.watches.record(&event);
+        }
+        while let Some(event) = next_event(&mut self.failure_ring) {
+            self.folds.report(event).for_each(|tally| self.pass_on(&tally));
+        }
+    }
+
+    /// What is due by time and not by an event.
+    pub fn tick(&mut self) {
+        let now = clock::monotonic();
+        self.drain();
+        for tally in self.folds.sweep(now, |index| self.fold_table.get(&index, 0).ok()) {
+            self.pass_on(&tally);
+        }
+        self.decoder.clock.adjust();
+        self.find_conntrack();
+        if now > self.losses.read_at + ACCOUNTING_INTERVAL_NANOS {
+            self.losses.update(&self.decoder.roster, now);
+            self.history.expire(now);
+            self.watches.expire(now);
+        }
+    }
+
+    /// Picks up conntrack's offsets if its module has been loaded since the start.
+    pub fn find_conntrack(&mut self) {
+        if self.unset_conntrack.is_some() && Path::new(CONNTRACK_BTF).exists() {
+            self.set_conntrack(Kernel::read().ok().and_then(|kernel| kernel.conntrack));
+        }
+    }
+
+    fn set_conntrack(&mut self, layout: Option<ConntrackLayout>) {
+        let map = self.unset_conntrack.take();
+        self.conntrack_unreadable = map.zip(layout).is_none_or(|(mut map, it)| map.set(0, it, 0).is_err());
+    }
+
+    fn pass_on(&mut self, tally: &Tally) {
+        let Some(failure) = self.decoder.failure(&tally.event) else { return };
+        let failure = Failure { count: tally.count, ..failure };
+        if tally.event.routine == 0 {
+            let from_pod =
+                matches!(failure.attempt.origin, Origin::Local(it) if it != self.decoder.roster.node());
+            let (at, fold_key) = (tally.event.sighting.at, tally.event.fold_key);
+            self.history
+                .add(Record { failure: failure.clone(), at, fold_key, folded: tally.folded }, from_pod);
+        } else if self.failures.capacity() < self.failures.max_capacity() / 2 {
+            // The other half of the queue is for real failures.
+            return;
+        }
+        if let Err(TrySendError::Full(failure)) = self.failures.try_send(failure) {
+            self.losses.add("found the agent's queue full".into(), failure.count, clock::monotonic());
+        }
+    }
+
+    /// Whether every packet on the node's pod interfaces and uplinks, and every drop, can be seen.
+    pub fn sees_everything(&self) -> bool {
+        self.programs.iter().all(|program| program.problem.is_none())
+            && self.left_alone.is_empty()
+            && self.decoder.roster.unwatched == 0
+            && !self.is_blind_to_nat()
+    }
+
+    fn is_blind_to_nat(&self) -> bool {
+        let loaded = || Path::new("/sys/module/nf_conntrack").exists();
+        self.conntrack_unreadable || (self.unset_conntrack.is_some() && loaded())
+    }
+
+    pub fn sources(&mut self) -> Vec<Source> {
+        self.find_conntrack();
+        self.losses.update(&self.decoder.roster, clock::monotonic());
+        let unwatched = self.decoder.roster.unwatched;
+        let left_alone = self.left_alone.iter().map(|(reason, names)| format!("{} ({reason})", list(names)));
+        let left_alone: Vec<_> = left_alone.collect();
+        let losses = self.losses.recent();
+        let sources = [
+            ("interfaces", !left_alone.is_empty(), format!("cannot see packets on {}", left_alone.join(", nor on "))),
+            ("pods", unwatched > 0, format!("cannot see {unwatched} pods or interfaces: there is room for {NARROW_SLOTS} pods")),
+            ("conntrack", self.is_blind_to_nat(), "cannot follow NAT: the kernel has no BTF for nf_conntrack".into()),
+            ("drop reasons", self.decoder.reasons.is_empty(), "cannot say why a packet was dropped, only where: that needs Linux 5.17".into()),
+            ("kernel symbols", self.decoder.symbols.is_empty(), "cannot name the function that dropped a packet: give the agent the capability SYSLOG, and keep kernel.kptr_restrict below 2".into()),
+            ("failure events", !losses.is_empty(), format!("some failures were only counted: {}", list(&losses))),
+        ];
+        let source = |(name, broken, problem): (&str, bool, String)| Source {
+            name: name.into(),
+            problem: broken.then_some(problem),
+        };
+        self.programs.iter().cloned().chain(sources.map(source)).collect()
+    }
+}
+
+fn next_event(ring: &mut RingBuf<MapData>) -> Option<Event> {
+    let item = ring.next()?;
+    let bytes = item.first_chunk::<{ size_of::<Event>() }>()?;
+    // SAFETY: there are enough bytes, and any bytes make an `Event`.
+    Some(unsafe { bytes.as_ptr().cast::<Event>().read_unaligned() })
+}
+
+fn list(items: &[String]) -> String {
+    match items.split_at_checked(MAX_LISTED) {
+        Some((shown, rest)) if !rest.is_empty() => format!("{} and {} more", shown.join(", "), rest.len()),
+        _ => items.join(", "),
+    }
+}
