@@ -53,3 +53,10 @@ pub struct NodeState {
     /// Its own interfaces, without pods' veths.
     pub links: Vec<Link>,
 }
+
+impl Who {
+    /// Whether a user named it, so that its absence is worth a second look.
+    pub fn is_named(&self) -> bool {
+        matches!(self, Self::Pod { .. } | Self::NamedNetns(_) | Self::Pid(_))
+    }
+}

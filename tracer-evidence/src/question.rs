@@ -84,6 +84,15 @@ pub enum Dst {
     },
 }
 
+impl Src {
+    pub fn namespace(&self) -> Option<&str> {
+        match self {
+            Self::Pod(name) | Self::Workload { name, .. } => Some(&name.namespace),
+            _ => None,
+        }
+    }
+}
+
 impl fmt::Display for Src {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

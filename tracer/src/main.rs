@@ -1,1 +1,33 @@
-fn main() {}
+//! The `tracer` binary: the agent, and the commands that ask it.
+
+mod agent;
+mod cli;
+mod event;
+mod protocol;
+mod render;
+
+use std::io::ErrorKind;
+use std::process::ExitCode;
+
+use clap::Parser;
+use tracer_diagnose::words::printable;
+
+/// Bad arguments, or no agent. 0, 1 and 3 are verdicts.
+const TROUBLE: u8 = 2;
+
+fn main() -> ExitCode {
+    match cli::Cli::parse().run() {
+        Ok(status) => ExitCode::from(status),
+        Err(error)
+            if error
+                .downcast_ref::<std::io::Error>()
+                .is_some_and(|io| io.kind() == ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("error: {}", printable(&format!("{error:#}")));
+            ExitCode::from(TROUBLE)
+        }
+    }
+}

@@ -43,7 +43,11 @@ pub fn follow<'a>(
     }
     let last = &legs[legs.len() - 1];
     let server = Server::at(inquiry, client, target.service, &last.node, last.flow_out.server)?;
-    let answer = start.answer.or_else(|| answer_seen(&legs[0]));
+    // A connection that was accepted can still lose later packets.
+    let has_drop =
+        legs.iter().any(|leg| leg.dropped(Direction::Request).or(leg.dropped(Direction::Reply)).is_some());
+    let answer =
+        start.answer.or_else(|| answer_seen(&legs[0]).filter(|seen| *seen != Verdict::Ok || !has_drop));
     let mut journey =
         Journey { basis: Basis::Observed, flow: start.flow, legs, server, stops: Vec::new(), answer };
     prefer_the_servers_veth(&mut journey);
@@ -101,16 +105,13 @@ fn answer_seen(first: &Leg) -> Option<Verdict> {
         return None;
     }
     match reply.segment {
-        Segment::SynAck | Segment::Datagram if first.dropped(Direction::Request).is_none() => {
-            Some(Verdict::Ok)
-        }
+        Segment::SynAck | Segment::Datagram => Some(Verdict::Ok),
+
         Segment::Reset => Some(Verdict::Refused),
         Segment::Icmp { error: IcmpError::TooBig { .. }, .. } => None,
         Segment::Icmp { error, .. } => Some(icmp_symptom(reply.flow.protocol, error)),
         _ => None,
     }
-    // An open connection can still lose later packets.
-    .filter(|verdict| *verdict != Verdict::Ok || first.complete)
 }
 
 /// A bridge that does not know the address yet sends the frame out of every port.

@@ -1,0 +1,202 @@
+//! Answers requests about this node and about the cluster.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use futures::future::join_all;
+use tokio::sync::Mutex;
+use tracer_diagnose::words::printable;
+use tracer_evidence::cluster::Lookup;
+use tracer_evidence::host::Role;
+use tracer_evidence::net::{Flow, NetnsId};
+use tracer_evidence::packet::{Conntrack, ConntrackState};
+use tracer_evidence::place::NodeState;
+use tracer_evidence::probe::Probe;
+use tracer_evidence::request::{Answer, Dial, Request};
+use tracer_evidence::rules::Inventory;
+use tracer_host::RouteQuery;
+use tracer_observe::WatchGuard;
+use tracing::info;
+
+use super::Agent;
+use crate::protocol::Reply;
+
+/// How long fresh probes get to end before their state is reported.
+const FIRST_LOOK: Duration = Duration::from_millis(40);
+const MAX_SETTLE: Duration = Duration::from_secs(5);
+/// The most probes that one question may have open on a node.
+const MAX_OPEN_DIALS: usize = 512;
+
+/// The watches and probes of one question. They end with it.
+pub struct Session {
+    agent: Arc<Agent>,
+    watches: Mutex<Vec<WatchGuard>>,
+    dials: Mutex<HashMap<Flow, Arc<tracer_host::Dial>>>,
+}
+
+impl Session {
+    pub fn new(agent: &Arc<Agent>) -> Self {
+        Self { agent: Arc::clone(agent), watches: Mutex::default(), dials: Mutex::default() }
+    }
+
+    pub async fn answer(&self, request: Request) -> Reply {
+        self.try_answer(request).await.map_err(|error| format!("{error:#}"))
+    }
+
+    async fn try_answer(&self, request: Request) -> Result<Answer> {
+        let agent = &self.agent;
+        Ok(match request {
+            Request::GetPod(ask) => ask.answer(agent.cluster()?.pod(&ask.name).await?),
+            Request::GetWorkload(ask) => ask.answer(agent.cluster()?.workload(&ask.kind, &ask.name).await?),
+            Request::GetService(ask) => ask.answer(agent.cluster()?.service(&ask.name)?),
+            Request::GetNode(ask) => ask.answer(agent.cluster()?.node(&ask.name)?),
+            Request::ListNodes(ask) => {
+                ask.answer(agent.cluster()?.nodes()?.into_iter().take(ask.limit).collect())
+            }
+            Request::ListPods(ask) => ask.answer(agent.cluster()?.pods(&ask.namespace).await?),
+            Request::GetPolicies(ask) => ask.answer(agent.cluster()?.policies(&ask.namespace)?),
+            Request::WhoHolds(ask) => {
+                ask.answer(match agent.cluster()?.holder(ask.address, ask.port).await {
+                    Ok(holder) => holder,
+                    // With the API server down, the index still knows the node, whose agent knows the pod.
+                    Err(error) => agent
+                        .cluster()?
+                        .holder_cached(ask.address, ask.port)
+                        .ok()
+                        .filter(|h| h.node_name().is_some())
+                        .ok_or(error)?,
+                })
+            }
+            Request::Locate(ask) => {
+                let locate = || {
+                    agent.blocking({
+                        let who = ask.who.clone();
+                        move |agent| agent.locate(&who)
+                    })
+                };
+                let mut place = locate().await?;
+                // A pod may be newer than the last scan.
+                if matches!(place, Lookup::Missing { .. }) && ask.who.is_named() {
+                    agent.rescan().await?;
+                    place = locate().await?;
+                }
+                ask.answer(place)
+            }
+            Request::Arm(ask) => {
+                let guard = agent.observer()?.watch(&ask.watches)?;
+                self.watches.lock().await.push(guard);
+                ask.answer(true)
+            }
+            Request::Resolve(ask) => {
+                agent.may_probe(ask.actor.netns)?;
+                ask.answer(agent.host.resolve(&ask.actor, &ask.name).await?)
+            }
+            Request::Dial(ask) => ask.answer(self.dial(&ask).await?),
+            Request::Settle(ask) => {
+                let dial = self.dials.lock().await.get(&ask.flow).cloned().context("that probe has ended")?;
+                ask.answer(dial.settle(Duration::from_millis(ask.millis.into()).min(MAX_SETTLE)).await)
+            }
+            other => agent.blocking(move |agent| agent.read(other)).await?,
+        })
+    }
+
+    async fn dial(&self, ask: &Dial) -> Result<Vec<Probe>> {
+        let Dial { actor, protocol, server, count, .. } = *ask;
+        self.agent.may_probe(actor.netns)?;
+        ensure!(
+            self.dials.lock().await.len() + count <= MAX_OPEN_DIALS,
+            "a question may send {MAX_OPEN_DIALS} probes from a node"
+        );
+        info!(
+            "probing {server}/{protocol} from network namespace {} as user {}, {count} times",
+            actor.netns.0, actor.uid
+        );
+        let dial = move |agent: &Agent| {
+            agent.failures.as_probes(|| Ok(agent.host.dial_many(&actor, protocol, server, count)?))
+        };
+        let dials: Vec<_> = self.agent.blocking(dial).await?.into_iter().map(Arc::new).collect();
+        self.dials.lock().await.extend(dials.iter().map(|dial| (dial.probe().flow, Arc::clone(dial))));
+        Ok(join_all(dials.iter().map(|dial| dial.settle(FIRST_LOOK))).await)
+    }
+}
+
+impl Agent {
+    /// The requests that only read this node.
+    fn read(&self, request: Request) -> Result<Answer> {
+        let node = self.host.node();
+        Ok(match request {
+            Request::Describe(ask) => ask.answer(self.describe()),
+            Request::ListListeners(ask) => ask.answer(self.host.listeners(self.own(ask.netns)?)?),
+            Request::GetRoute(ask) => ask.answer(self.host.route(node, RouteQuery::to(ask.to))?),
+            Request::GetSysctl(ask) => {
+                ensure!(
+                    ask.name.starts_with("net/") && !ask.name.contains(".."),
+                    "{} is no network setting",
+                    printable(&ask.name)
+                );
+                ask.answer(self.host.sysctl(node, &ask.name))
+            }
+            Request::GetConntrack(ask) => ask.answer(self.conntrack(ask.flow)?),
+            Request::GetVirtualServer(ask) => {
+                ask.answer(self.host.virtual_server(ask.protocol, ask.address)?)
+            }
+            Request::ListTcPrograms(ask) => ask.answer(self.host.tc_programs(&ask.interface)?),
+            Request::Evaluate(ask) => ask.answer(self.rules.evaluate(self.own(ask.netns)?, &ask.packet)?),
+            Request::GetTrace(ask) => ask.answer(self.observer()?.trace(ask.flow)),
+            Request::ListAttempts(ask) => {
+                let seen = self.observer()?.attempts(ask.protocol, ask.server, ask.since);
+                ask.answer(self.failures.real_attempts(seen, &ask))
+            }
+            Request::ListFailures(ask) => ask.answer(self.failures.journal().snapshots(&ask)),
+            other => bail!("{other:?} does not only read"),
+        })
+    }
+
+    pub(super) fn conntrack(&self, flow: Flow) -> Result<Option<Conntrack>> {
+        let by_ipvs = || {
+            let server = self.host.ipvs_active().then(|| self.host.ipvs_choice(flow)).flatten()?;
+            Some(Conntrack {
+                original: flow,
+                translated: Flow { server, ..flow },
+                state: ConntrackState::New,
+                mark: 0,
+            })
+        };
+        Ok(self.host.conntrack(self.host.node(), flow)?.or_else(by_ipvs))
+    }
+
+    fn describe(&self) -> NodeState {
+        let netns = self.host.node();
+        let unreadable = |error: tracer_rules::Error| Inventory {
+            unreadable: vec![error.to_string()],
+            ..Inventory::default()
+        };
+        let topology = self.topology();
+        let own =
+            topology.links.iter().filter(|link| link.netns == netns && !matches!(link.role, Role::Pod(_)));
+        NodeState {
+            netns,
+            sources: self.sources(),
+            inventory: self.rules.inventory(netns).unwrap_or_else(unreadable),
+            daemons: self.host.daemons(),
+            ipvs: self.host.ipvs_active(),
+            probes: self.probes,
+            // IPVS mode puts every Service's address on one dummy interface.
+            links: own.filter(|link| link.kind.as_deref() != Some("dummy")).cloned().collect(),
+        }
+    }
+
+    /// An agent looks only into its own node's namespaces, whoever asks.
+    fn own(&self, netns: NetnsId) -> Result<NetnsId> {
+        let is_own = self.topology().sandboxes.iter().any(|sandbox| sandbox.netns == netns);
+        ensure!(is_own, "network namespace {} is gone, or is not on this node", netns.0);
+        Ok(netns)
+    }
+
+    fn may_probe(&self, netns: NetnsId) -> Result<()> {
+        ensure!(self.probes, "probes are turned off");
+        self.own(netns).map(drop)
+    }
+}

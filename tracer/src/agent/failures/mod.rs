@@ -1,0 +1,141 @@
+//! From the kernel's failures to the lines of `tracer tail`.
+//!
+//! A failure shows on several nodes. The client's node reports it, and the others tell that node of their drops.
+
+mod fold;
+mod journal;
+mod report;
+mod routine;
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::sync::{Semaphore, broadcast, mpsc};
+use tokio::time::{Instant, sleep_until};
+use tracer_evidence::Timestamp;
+use tracer_evidence::net::Flow;
+use tracer_evidence::packet::{Attempt, Failure};
+use tracer_evidence::request::ListAttempts;
+use tracer_host::Dial;
+
+use self::fold::Folder;
+use self::journal::Journal;
+use super::Agent;
+use crate::event::Event;
+use crate::protocol::Feed;
+
+/// How many lines a slow `tail` may lag by.
+const LIVE_QUEUE: usize = 512;
+const NOTICE_QUEUE: usize = 256;
+/// How many of its own probes the agent remembers, to tell them from real traffic.
+const MAX_PROBES: usize = 4096;
+/// A probe's port may be an application's after this long.
+const PROBE_MEMORY: Duration = Duration::from_secs(90);
+/// How many diagnoses run at once.
+static DIAGNOSES: Semaphore = Semaphore::const_new(16);
+
+pub struct Failures {
+    journal: Mutex<Journal>,
+    live: broadcast::Sender<Feed>,
+    notices: mpsc::Sender<Failure>,
+    probes: Mutex<VecDeque<(Flow, Instant)>>,
+}
+
+/// Who saw a failure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Witness {
+    Kernel,
+    Peer,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+}
+
+impl Failures {
+    pub fn new() -> (Self, mpsc::Receiver<Failure>) {
+        let (notices, received) = mpsc::channel(NOTICE_QUEUE);
+        let live = broadcast::Sender::new(LIVE_QUEUE);
+        (Self { journal: Mutex::default(), live, notices, probes: Mutex::default() }, received)
+    }
+
+    pub fn journal(&self) -> MutexGuard<'_, Journal> {
+        lock(&self.journal)
+    }
+
+    /// The events since then, and those to come, with no gap or overlap between them.
+    pub fn subscribe(&self, since: Option<Timestamp>) -> (Vec<Event>, broadcast::Receiver<Feed>) {
+        let journal = self.journal();
+        (since.map(|since| journal.events(since)).unwrap_or_default(), self.live.subscribe())
+    }
+
+    /// The lock is held while they are sent, since a probe can fail before its port is known here.
+    pub fn as_probes(&self, dial: impl FnOnce() -> Result<Vec<Dial>>) -> Result<Vec<Dial>> {
+        let mut probes = lock(&self.probes);
+        let dials = dial()?;
+        probes.extend(dials.iter().map(|dial| (dial.probe().flow, Instant::now())));
+        let excess = probes.len().saturating_sub(MAX_PROBES);
+        probes.drain(..excess);
+        Ok(dials)
+    }
+
+    fn is_probe(&self, flow: Flow) -> bool {
+        let probes = lock(&self.probes);
+        probes
+            .iter()
+            .rev()
+            .take_while(|(_, sent)| sent.elapsed() < PROBE_MEMORY)
+            .any(|(probe, _)| *probe == flow)
+    }
+
+    /// What the kernel saw, without probes, and with the drops that other nodes told of.
+    pub fn real_attempts(&self, mut seen: Vec<Attempt>, ask: &ListAttempts) -> Vec<Attempt> {
+        seen.retain(|attempt| !self.is_probe(attempt.flow));
+        for recorded in self.journal().attempts(ask) {
+            if !seen.iter().any(|attempt| attempt.flow == recorded.flow && attempt.at >= recorded.at) {
+                seen.push(recorded);
+            }
+        }
+        seen.sort_by_key(|attempt| std::cmp::Reverse(attempt.at));
+        seen
+    }
+}
+
+pub async fn run(
+    agent: Arc<Agent>,
+    seen: Option<mpsc::Receiver<Failure>>,
+    mut notices: mpsc::Receiver<Failure>,
+) {
+    let Some(mut seen) = seen else { return };
+    let mut folder = Folder::default();
+    loop {
+        let due = folder.next_due();
+        let arrived = tokio::select! {
+            Some(failure) = seen.recv() => Some((failure, Witness::Kernel)),
+            Some(failure) = notices.recv() => Some((failure, Witness::Peer)),
+            () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => None,
+        };
+        if let Some((failure, witness)) =
+            arrived.filter(|(failure, _)| !agent.failures.is_probe(failure.attempt.flow))
+        {
+            folder.add(Instant::now(), failure, witness);
+        }
+        let (ready, left_out) = folder.take_due(Instant::now(), DIAGNOSES.available_permits());
+        for (failure, witness) in ready {
+            let (agent, turn) = (Arc::clone(&agent), DIAGNOSES.try_acquire());
+            tokio::spawn(async move {
+                agent.report(failure, witness).await;
+                drop(turn);
+            });
+        }
+        if left_out > 0 {
+            let remark = format!(
+                "{}: {left_out} failures were not diagnosed, as too many kinds came at once",
+                agent.node
+            );
+            agent.failures.live.send(Feed::Remark(remark)).ok();
+        }
+    }
+}

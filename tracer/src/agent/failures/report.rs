@@ -1,0 +1,100 @@
+//! Decides whose failure it is, and diagnoses those of this node.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use tracer_diagnose::kernel::{self, Layer};
+use tracer_diagnose::report::Severity;
+use tracer_evidence::host::Role;
+use tracer_evidence::net::{Direction, Flow};
+use tracer_evidence::packet::{Attempt, Ending, Event as Seen, Failure, Origin, Segment};
+use tracer_evidence::question::Subject;
+
+use super::{Agent, Witness};
+use crate::event::Event;
+use crate::protocol::{Call, Feed};
+
+impl Agent {
+    pub(super) async fn report(self: &Arc<Self>, failure: Failure, witness: Witness) {
+        if witness == Witness::Kernel {
+            if let Some(event) = self.as_routine(&failure).await {
+                self.failures.live.send(Feed::Event(Box::new(event))).ok();
+                return;
+            }
+            if let Some(node) = self.clients_node(&failure.attempt)
+                && (client_will_notice(&failure) || self.tell(&node, &failure).await.is_ok())
+            {
+                return;
+            }
+        }
+        let snapshot = self.gather(Subject::Failure(failure.attempt.clone())).await;
+        let report = tracer_diagnose::diagnose(&snapshot).ok();
+        let Some(mut event) = report.and_then(|report| Event::of(report, &failure, &self.node)) else {
+            return;
+        };
+        // A pod that is starting fails its probes, and the kubelet reports those itself.
+        if failure.attempt.sender.as_ref().is_some_and(|sender| sender.command == "kubelet")
+            && event.parties.backend_pod.is_some()
+        {
+            event.severity = Severity::Note;
+        }
+        let mut journal = self.failures.journal();
+        journal.add(event.clone(), failure.attempt, &snapshot);
+        self.failures.live.send(Feed::Event(Box::new(event))).ok();
+    }
+
+    /// The other node that an attempt came from.
+    fn clients_node(&self, attempt: &Attempt) -> Option<String> {
+        let Origin::Remote { .. } = attempt.origin else { return None };
+        let holder = self.cluster.as_ref()?.holder_cached(attempt.flow.client.ip(), 0).ok()?;
+        holder.node_name().filter(|node| *node != self.node).map(str::to_owned)
+    }
+
+    async fn tell(&self, node: &str, failure: &Failure) -> Result<()> {
+        Ok(self.connect(node).await?.send(&Call::Notice(failure.clone())).await?)
+    }
+
+    /// Takes over a failure that another node saw, in the form in which it began here.
+    pub(in crate::agent) async fn take_notice(self: &Arc<Self>, failure: Failure) -> Result<()> {
+        let attempt = self
+            .blocking(move |agent| agent.trace_back(failure.attempt.flow, failure.attempt.ending))
+            .await?;
+        Ok(self.failures.notices.try_send(Failure { attempt, count: failure.count, drop: failure.drop })?)
+    }
+
+    fn trace_back(&self, flow: Flow, ending: Ending) -> Result<Attempt> {
+        let (trace, topology, node) = (self.observer()?.trace(flow), self.topology(), self.host.node());
+        let first =
+            trace.sightings.iter().find(|seen| seen.direction == Direction::Request && seen.netns == node);
+        let flow = match first {
+            Some(seen) => seen.conntrack.map_or(seen.flow, |entry| entry.original),
+            None => self.conntrack(flow)?.map_or(flow, |entry| entry.original),
+        };
+        let origin = match first.map(|seen| &seen.event) {
+            Some(Seen::Entered { interface }) => {
+                let link = topology.links.iter().find(|link| link.netns == node && link.name == *interface);
+                match link.context("its interface is gone")?.role {
+                    Role::Pod(netns) => Origin::Local(netns),
+                    _ => Origin::Remote { interface: interface.clone() },
+                }
+            }
+            // Ordinary datagrams leave no sighting, so here the address has to do.
+            _ => {
+                match topology.sandboxes.iter().find(|sandbox| sandbox.addresses.contains(&flow.client.ip()))
+                {
+                    Some(sandbox) => Origin::Local(sandbox.netns),
+                    None => Origin::Remote { interface: String::new() },
+                }
+            }
+        };
+        Ok(Attempt { at: tracer_evidence::Timestamp::now(), origin, flow, ending, sender: trace.sender })
+    }
+}
+
+/// The client's node sees refusals and silence for itself. It cannot see a drop.
+fn client_will_notice(failure: &Failure) -> bool {
+    failure.drop.as_ref().is_none_or(|sighting| match &sighting.event {
+        Seen::Dropped(drop) => sighting.segment == Segment::Syn && kernel::layer(drop) == Layer::NoSocket,
+        _ => true,
+    })
+}

@@ -1,0 +1,95 @@
+//! Drops and resets that healthy traffic causes too. `tail --all` shows them, and none is diagnosed.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use tracer_diagnose::kernel::{self, Layer};
+use tracer_diagnose::report::{Basis, Code, SCHEMA, Severity, Verdict};
+use tracer_evidence::net::Protocol;
+use tracer_evidence::packet::{Drop, Ending, Event as Seen, Failure};
+
+use super::Agent;
+use crate::event::{Event, Parties};
+
+pub fn is_plainly_routine(failure: &Failure) -> bool {
+    failure.attempt.ending == Ending::Reset || failure.drop.as_ref().is_some_and(kernel::is_routine)
+}
+
+fn drop_of(failure: &Failure) -> Option<&Drop> {
+    if let Seen::Dropped(drop) = &failure.drop.as_ref()?.event { Some(drop) } else { None }
+}
+
+impl Agent {
+    pub(super) async fn as_routine(self: &Arc<Self>, failure: &Failure) -> Option<Event> {
+        if !is_plainly_routine(failure) && !self.is_late_reply(failure).await {
+            return None;
+        }
+        let flow = failure.attempt.flow;
+        let holder = |address: SocketAddr| {
+            self.cluster
+                .as_ref()
+                .and_then(|cluster| cluster.holder_cached(address.ip(), address.port()).ok())
+                .unwrap_or_default()
+        };
+        let (client, server) = (holder(flow.client), holder(flow.server));
+        let parties = Parties {
+            src_node: client.node_name().map(str::to_owned),
+            src_pod: client.pod.map(|pod| pod.name),
+            backend_node: server.node_name().map(str::to_owned),
+            backend_pod: server.pod.map(|pod| pod.name),
+            service: server.service.map(|service| service.name),
+            backend_port: None,
+        };
+        let (port, udp) = (flow.server.port(), if flow.protocol == Protocol::Udp { "/udp" } else { "" });
+        let dst = match (&parties.service, &parties.backend_pod) {
+            (Some(name), _) => format!("{}/svc/{}:{port}{udp}", name.namespace, name.name),
+            (None, Some(name)) => format!("{}/pod/{}:{port}{udp}", name.namespace, name.name),
+            (None, None) => format!("{}{udp}", flow.server),
+        };
+        let (verdict, code, severity, title) = match failure.attempt.ending {
+            Ending::Reset => (
+                Verdict::Reset,
+                Code::ConnectionReset,
+                Severity::Warning,
+                "the server's side reset an open connection",
+            ),
+            _ => (
+                Verdict::Unknown,
+                Code::PacketDropped,
+                Severity::Note,
+                "a late or stray packet was dropped, as in healthy traffic",
+            ),
+        };
+        Some(Event {
+            schema: SCHEMA,
+            time: failure.attempt.at,
+            node: self.node.clone(),
+            src: parties.src_pod.as_ref().map_or(flow.client.ip().to_string(), ToString::to_string),
+            dst,
+            verdict,
+            code: code.to_string(),
+            severity,
+            basis: Basis::Observed,
+            title: title.to_owned(),
+            evidence: Vec::from_iter(drop_of(failure).map(kernel::cite)),
+            fix: String::new(),
+            count: failure.count,
+            flow,
+            parties,
+        })
+    }
+
+    /// A reply to a UDP socket that has closed looks like a call to a closed port, but for conntrack.
+    async fn is_late_reply(self: &Arc<Self>, failure: &Failure) -> bool {
+        let asked = failure.attempt.flow.reversed();
+        let is_unwanted = drop_of(failure)
+            .map_or(matches!(failure.attempt.ending, Ending::Icmp(_)), |drop| {
+                kernel::layer(drop) == Layer::NoSocket
+            });
+        if asked.protocol != Protocol::Udp || !is_unwanted {
+            return false;
+        }
+        let entry = self.blocking(move |agent| agent.conntrack(asked)).await.ok().flatten();
+        entry.is_some_and(|entry| entry.original == asked || entry.translated == asked)
+    }
+}

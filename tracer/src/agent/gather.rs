@@ -1,0 +1,155 @@
+//! The one loop: plan, ask the nodes, and plan again, until nothing is left or time is up.
+
+use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures::future::join_all;
+use tokio::time::{Instant, timeout_at};
+use tracer_evidence::Timestamp;
+use tracer_evidence::question::{Question, Subject};
+use tracer_evidence::request::Request;
+use tracer_evidence::snapshot::{Entry, Snapshot};
+use tracer_peer::Channel;
+
+use super::Agent;
+use super::answer::Session;
+use crate::protocol::{Call, Reply};
+
+pub const EXPLAIN_DEADLINE: Duration = Duration::from_secs(40);
+const FAILURE_DEADLINE: Duration = Duration::from_secs(15);
+/// How long a peer may take over one batch. The slowest request, a lookup, takes 6 seconds.
+const BATCH_TIMEOUT: Duration = Duration::from_secs(10);
+/// The most requests in one batch; the rest wait for the next round.
+pub const MAX_BATCH: usize = 256;
+/// The most answers that one question collects.
+const MAX_ENTRIES: usize = 8192;
+
+/// The way to one node, for the length of one question.
+enum Link {
+    Local(Session),
+    Unopened,
+    Peer(Channel),
+    /// It failed once, and is not waited for again.
+    Silent(String),
+}
+
+impl Agent {
+    pub(super) async fn gather(self: &Arc<Self>, subject: Subject) -> Snapshot {
+        let is_failure = matches!(subject, Subject::Failure(_));
+        let deadline = Instant::now() + if is_failure { FAILURE_DEADLINE } else { EXPLAIN_DEADLINE };
+        let question = Question {
+            node: self.node.clone(),
+            at: Timestamp::now(),
+            standalone: self.cluster.is_none(),
+            subject,
+        };
+        let mut snapshot = Snapshot::new(question);
+        let mut links = BTreeMap::from([(self.node.clone(), Link::Local(Session::new(self)))]);
+        while snapshot.evidence.len() < MAX_ENTRIES {
+            // Each batch goes to the node that answers, and holds each request with the node that it was meant for.
+            let mut batches: BTreeMap<String, Vec<(String, Request)>> = BTreeMap::new();
+            for (node, request) in tracer_diagnose::plan(&snapshot).into_iter().take(MAX_BATCH) {
+                let deputy = is_failure.then(|| self.deputy(&request)).flatten();
+                let deputy = deputy.filter(|deputy| !matches!(links.get(deputy), Some(Link::Silent(_))));
+                batches.entry(deputy.unwrap_or(node.clone())).or_default().push((node, request));
+            }
+            if batches.is_empty() {
+                break;
+            }
+            for node in batches.keys() {
+                links.entry(node.clone()).or_insert(Link::Unopened);
+            }
+            let round =
+                links.iter_mut().filter_map(|(node, link)| Some(link.ask(self, node, batches.remove(node)?)));
+            let Ok(entries) = timeout_at(deadline, join_all(round)).await else { break };
+            snapshot.evidence.extend(entries.into_iter().flatten());
+        }
+        snapshot
+    }
+
+    /// When one Service breaks for every node, one agent asks the API server for all of them.
+    fn deputy(&self, request: &Request) -> Option<String> {
+        let cluster = self.cluster.as_ref()?;
+        match request {
+            Request::WhoHolds(ask) => {
+                let holder = cluster
+                    .holder_cached(ask.address, ask.port)
+                    .ok()
+                    .filter(|holder| holder.node.is_none())?;
+                holder.node_name().map(str::to_owned)
+            }
+            Request::ListPods(ask) => {
+                let rank = |node: &String| {
+                    let mut hasher = DefaultHasher::new();
+                    (&ask.namespace, node).hash(&mut hasher);
+                    hasher.finish()
+                };
+                cluster
+                    .nodes()
+                    .ok()?
+                    .into_iter()
+                    .filter(|node| node.ready)
+                    .map(|node| node.name)
+                    .max_by_key(rank)
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Link {
+    async fn ask(&mut self, agent: &Agent, node: &str, batch: Vec<(String, Request)>) -> Vec<Entry> {
+        let requests: Vec<_> = batch.iter().map(|(_, request)| request).collect();
+        let replies = match self.replies(agent, node, &requests).await {
+            Ok(replies) => replies,
+            Err(error) => {
+                if !matches!(self, Self::Silent(_)) {
+                    *self = Self::Silent(format!("its agent does not answer ({error:#})"));
+                }
+                let Self::Silent(reason) = self else { return Vec::new() };
+                vec![Err(reason.clone()); requests.len()]
+            }
+        };
+        let at = Timestamp::now();
+        // What a silent deputy left unanswered is planned again, and then asked here.
+        let is_final = |entry: &Entry| entry.node == node || !matches!(self, Self::Silent(_));
+        batch
+            .into_iter()
+            .zip(replies)
+            .map(|((node, request), answer)| Entry { node, at, request, answer })
+            .filter(is_final)
+            .collect()
+    }
+
+    async fn replies(&mut self, agent: &Agent, node: &str, requests: &[&Request]) -> Result<Vec<Reply>> {
+        if matches!(self, Self::Unopened) {
+            *self = Self::Peer(agent.connect(node).await?);
+        }
+        match self {
+            Self::Local(session) => {
+                Ok(join_all(requests.iter().map(|request| session.answer((*request).clone()))).await)
+            }
+            Self::Peer(channel) => {
+                let exchange = exchange(channel, requests);
+                timeout_at(Instant::now() + BATCH_TIMEOUT, exchange).await.ok().context("it took too long")?
+            }
+            Self::Unopened | Self::Silent(_) => anyhow::bail!("it is silent"),
+        }
+    }
+}
+
+async fn exchange(channel: &mut Channel, requests: &[&Request]) -> Result<Vec<Reply>> {
+    channel.send(&Call::Gather(requests.iter().map(serde_json::to_value).collect::<Result<_, _>>()?)).await?;
+    let mut replies = Vec::new();
+    for _ in requests {
+        let reply: serde_json::Value = channel.recv().await?.context("it hung up")?;
+        let too_new = |error| {
+            Err(format!("its agent, of another release, gave an answer that cannot be read here ({error})"))
+        };
+        replies.push(serde_json::from_value(reply).unwrap_or_else(too_new));
+    }
+    Ok(replies)
+}

@@ -1,0 +1,202 @@
+//! The agent: starts each source of evidence, and keeps going without those that cannot start.
+
+mod answer;
+mod failures;
+mod gather;
+mod locate;
+mod peers;
+mod serve;
+mod tail;
+mod upkeep;
+
+use std::path::Path;
+use std::sync::{Arc, RwLock};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::builder::BoolishValueParser;
+use clap::{ArgAction, ValueEnum};
+use tokio::signal::unix::{SignalKind, signal};
+use tracer_cluster::Cluster;
+use tracer_evidence::host::Topology;
+use tracer_evidence::packet::Source;
+use tracer_host::Host;
+use tracer_observe::Observer;
+use tracer_rules::Rules;
+use tracing::{info, warn};
+use tracing_subscriber::EnvFilter;
+
+use self::failures::Failures;
+pub use self::gather::EXPLAIN_DEADLINE;
+use self::peers::Peers;
+
+/// How long the start waits for the API server before the agent answers without it.
+const FIRST_SYNC: Duration = Duration::from_secs(10);
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// This node's name in Kubernetes [default: the host name]
+    #[arg(long, env = "NODE_NAME", value_name = "NAME")]
+    node: Option<String>,
+    /// The TCP port on which agents call each other
+    #[arg(long, env = "TRACER_PEER_PORT", default_value_t = 9477, value_name = "PORT")]
+    peer_port: u16,
+    /// Where packets are seen
+    #[arg(long, env = "TRACER_HOOKS", value_enum, default_value = "tc", ignore_case = true)]
+    hooks: Hooks,
+    /// Whether `explain` may send probes from this node
+    #[arg(long, env = "TRACER_PROBES", default_value = "true", action = ArgAction::Set, value_parser = BoolishValueParser::new(), value_name = "BOOL")]
+    probes: bool,
+    /// The API server's own address, so that the agent needs no ClusterIP
+    #[arg(long, env = "TRACER_API_SERVER", value_name = "URL")]
+    api_server: Option<String>,
+    /// The namespace of the agents' Secret
+    #[arg(long, env = "TRACER_NAMESPACE", default_value = "tracer")]
+    namespace: String,
+    /// Do without Kubernetes. Outside a pod that is the default, unless KUBECONFIG is set
+    #[arg(long, conflicts_with = "api_server")]
+    standalone: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Hooks {
+    /// Programs on pods' veths and on the uplinks
+    Tc,
+    /// Tracepoints alone, with nothing on any interface
+    Tracepoints,
+}
+
+struct Agent {
+    node: String,
+    probes: bool,
+    host: Arc<Host>,
+    topology: RwLock<Arc<Topology>>,
+    rules: Rules,
+    /// A source that could not start holds the reason.
+    observer: Result<Observer, String>,
+    /// `None` without Kubernetes.
+    cluster: Option<Cluster>,
+    peers: Peers,
+    failures: Failures,
+}
+
+pub async fn run(socket: &Path, options: Options) -> Result<()> {
+    // SAFETY: `geteuid` takes nothing and cannot fail.
+    ensure!(
+        unsafe { libc::geteuid() } == 0,
+        "the agent needs root to load its kernel programs; run it with sudo"
+    );
+    let filter = EnvFilter::try_from_env("TRACER_LOG").unwrap_or_else(|_| EnvFilter::new("info,kube=error"));
+    tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_ansi(false).init();
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    serve::ensure_alone(socket).await?;
+
+    let agent = Agent::start(options).await?;
+    let served = tokio::select! {
+        served = serve::commands(&agent, socket) => served,
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+    };
+    if let Ok(observer) = &agent.observer {
+        observer.stop();
+    }
+    std::fs::remove_file(socket).ok();
+    served
+}
+
+impl Agent {
+    async fn start(options: Options) -> Result<Arc<Self>> {
+        let node = match options.node.filter(|name| !name.is_empty()) {
+            Some(name) => name,
+            None => std::fs::read_to_string("/proc/sys/kernel/hostname")
+                .context("cannot read the host name")?
+                .trim()
+                .to_lowercase(),
+        };
+        let api_server = options.api_server.filter(|url| !url.is_empty());
+        let is_configured =
+            ["KUBECONFIG", "KUBERNETES_SERVICE_HOST"].iter().any(|name| std::env::var_os(name).is_some());
+        let cluster = if options.standalone || (api_server.is_none() && !is_configured) {
+            None
+        } else {
+            Some(Cluster::connect(tracer_cluster::Options { node: node.clone(), api_server }).await?)
+        };
+        let host = Arc::new(Host::new()?);
+        let changes = host.changes()?;
+        let hooks = match options.hooks {
+            Hooks::Tc => tracer_observe::Hooks::Tc,
+            Hooks::Tracepoints => tracer_observe::Hooks::Tracepoints,
+        };
+        let (observer, seen) = match Observer::start(hooks) {
+            Ok((observer, seen)) => (Ok(observer), Some(seen)),
+            Err(error) => (Err(error.to_string()), None),
+        };
+        let (failures, notices) = Failures::new();
+        let agent = Arc::new(Self {
+            node,
+            probes: options.probes,
+            topology: RwLock::default(),
+            rules: Rules::new(Arc::clone(&host)),
+            host,
+            observer,
+            cluster,
+            peers: Peers::new(options.peer_port, options.namespace),
+            failures,
+        });
+        agent.rescan().await?;
+        tokio::spawn(upkeep::follow_pods(Arc::clone(&agent), changes));
+        tokio::spawn(upkeep::follow_rules(Arc::clone(&agent)));
+        tokio::spawn(failures::run(Arc::clone(&agent), seen, notices));
+        tokio::spawn(peers::run(Arc::clone(&agent)));
+        Ok(agent)
+    }
+
+    /// Gives the cluster a moment, so that the first answers are whole.
+    async fn warm_up(&self) {
+        if let Some(cluster) = &self.cluster {
+            tokio::join!(cluster.synced(FIRST_SYNC), self.peers.ready(FIRST_SYNC));
+        }
+        for source in self.sources() {
+            source.problem.inspect(|problem| warn!("{}: {problem}", source.name));
+        }
+        let mode = if self.cluster.is_some() { "" } else { ", without Kubernetes" };
+        info!("watching {}{mode}", self.node);
+    }
+
+    fn sources(&self) -> Vec<Source> {
+        let mut sources = match &self.observer {
+            Ok(observer) => observer.sources(),
+            Err(problem) => {
+                vec![Source { name: "kernel programs".to_owned(), problem: Some(problem.clone()) }]
+            }
+        };
+        if let Some(cluster) = &self.cluster {
+            sources.extend(cluster.sources());
+            sources.push(self.peers.source());
+        }
+        sources
+    }
+
+    fn topology(&self) -> Arc<Topology> {
+        Arc::clone(&self.topology.read().unwrap_or_else(|poisoned| poisoned.into_inner()))
+    }
+
+    fn cluster(&self) -> Result<&Cluster> {
+        self.cluster.as_ref().context(
+            "this agent runs without Kubernetes; name a namespace as netns/NAME, or a process as pid/N",
+        )
+    }
+
+    fn observer(&self) -> Result<&Observer> {
+        self.observer.as_ref().map_err(|problem| anyhow::anyhow!("{problem}"))
+    }
+
+    /// Runs work that makes system calls or takes a while, off the thread that serves.
+    async fn blocking<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let agent = Arc::clone(self);
+        tokio::task::spawn_blocking(move || work(&agent)).await?
+    }
+}

@@ -1,0 +1,138 @@
+//! Serves commands on the Unix socket, and other agents on the peer port.
+
+use std::fs::{self, DirBuilder, Permissions};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, PermissionsExt};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use futures::future::join_all;
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+use tracer_diagnose::words::printable;
+use tracer_evidence::question::{Pair, Subject};
+use tracer_evidence::snapshot::Entry;
+use tracer_peer::{Channel, Listener};
+use tracing::{debug, info, warn};
+
+use super::answer::Session;
+use super::gather::MAX_BATCH;
+use super::{Agent, tail};
+use crate::protocol::{Call, Command, Status};
+
+/// How many `explain`s run at once; more wait their turn.
+static EXPLAINS: Semaphore = Semaphore::const_new(4);
+/// How many other agents are served at once; more wait in the port's queue.
+static CALLERS: Semaphore = Semaphore::const_new(256);
+/// A caller that asks nothing for this long is taken to be gone.
+const IDLE: Duration = Duration::from_secs(60);
+const RETRY: Duration = Duration::from_secs(1);
+
+/// Two agents on a node would report everything twice.
+pub async fn ensure_alone(socket: &Path) -> Result<()> {
+    let is_taken = UnixStream::connect(socket).await.is_ok();
+    ensure!(!is_taken, "another agent listens at {}; stop it first", socket.display());
+    let is_other_file = fs::symlink_metadata(socket).is_ok_and(|file| !file.file_type().is_socket());
+    ensure!(!is_other_file, "{} is a file, not a socket; choose another --socket", socket.display());
+    Ok(())
+}
+
+pub async fn commands(agent: &Arc<Agent>, socket: &Path) -> Result<()> {
+    agent.warm_up().await;
+    let listener = bind(socket).with_context(|| format!("cannot listen at {}", socket.display()))?;
+    loop {
+        match listener.accept().await {
+            // The file's mode is set only after it exists, so the caller is checked too.
+            Ok((stream, _)) if stream.peer_cred().is_ok_and(|caller| caller.uid() == 0) => {
+                tokio::spawn(logged(command(Arc::clone(agent), Channel::new(stream))));
+            }
+            Ok(_) => {}
+            Err(error) => {
+                warn!("cannot accept a command: {error}");
+                sleep(RETRY).await;
+            }
+        }
+    }
+}
+
+fn bind(socket: &Path) -> Result<UnixListener> {
+    if let Some(folder) = socket.parent() {
+        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    }
+    fs::remove_file(socket).ok();
+    let listener = UnixListener::bind(socket)?;
+    fs::set_permissions(socket, Permissions::from_mode(0o600))?;
+    Ok(listener)
+}
+
+pub async fn peers(agent: &Arc<Agent>, listener: &mut Listener) {
+    while let Ok(turn) = CALLERS.acquire().await {
+        let served = calls(Arc::clone(agent), listener.accept().await);
+        tokio::spawn(async move {
+            logged(served).await;
+            drop(turn);
+        });
+    }
+}
+
+/// A caller that goes away is no trouble of the agent's.
+async fn logged(served: impl Future<Output = Result<()>>) {
+    if let Err(error) = served.await {
+        debug!("a connection ended: {error:#}");
+    }
+}
+
+async fn command(agent: Arc<Agent>, mut channel: Channel) -> Result<()> {
+    match timeout(IDLE, channel.recv()).await?? {
+        Some(Command::Explain(pair)) => explain(&agent, pair, &mut channel).await,
+        Some(Command::Tail(subscription)) => {
+            info!("asked to tail");
+            tail::whole_cluster(&agent, subscription, &mut channel).await
+        }
+        Some(Command::Status) => {
+            let version = env!("CARGO_PKG_VERSION").to_owned();
+            Ok(channel.send(&Status { node: agent.node.clone(), version, sources: agent.sources() }).await?)
+        }
+        None => Ok(()),
+    }
+}
+
+async fn explain(agent: &Arc<Agent>, pair: Pair, channel: &mut Channel) -> Result<()> {
+    info!("asked to explain {}", printable(&format!("{} → {} ({:?})", pair.src, pair.dst, pair.method)));
+    let snapshot = {
+        let _turn = EXPLAINS.acquire().await?;
+        agent.gather(Subject::Pair(pair)).await
+    };
+    channel.send(&snapshot.question).await?;
+    for entry in &snapshot.evidence {
+        channel.send(entry).await?;
+    }
+    Ok(channel.send(&None::<Entry>).await?)
+}
+
+async fn calls(agent: Arc<Agent>, mut channel: Channel) -> Result<()> {
+    let session = Session::new(&agent);
+    while let Some(call) = timeout(IDLE, channel.recv()).await?? {
+        match call {
+            Call::Gather(requests) => {
+                ensure!(requests.len() <= MAX_BATCH, "a batch may hold {MAX_BATCH} requests");
+                let replies =
+                    requests.into_iter().map(async |request| match serde_json::from_value(request) {
+                        Ok(request) => session.answer(request).await,
+                        Err(_) => Err(format!(
+                            "its agent, release {}, does not know a request",
+                            env!("CARGO_PKG_VERSION")
+                        )),
+                    });
+                for reply in join_all(replies).await {
+                    channel.send(&reply).await?;
+                }
+            }
+            Call::Notice(failure) => agent.take_notice(failure).await?,
+            Call::Tail(subscription) => return tail::this_node(&agent, subscription, &mut channel).await,
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,138 @@
+//! `tracer explain`. The agent gathers the evidence, and the report is made here, as it is from a file.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow};
+use tokio::time::timeout;
+use tracer_diagnose::parse;
+use tracer_evidence::Timestamp;
+use tracer_evidence::question::{Method, Pair};
+use tracer_evidence::snapshot::Snapshot;
+
+use super::Format;
+use crate::protocol::Command;
+use crate::{agent, render};
+
+const EXAMPLES: &str = "\
+Examples:
+  tracer explain shop/client web:80
+  tracer explain -n shop deploy/api https://payments.billing/
+  tracer explain outside 192.0.2.10:443
+  tracer explain --from snapshot.json
+
+Exit status: 0 it works, 1 it fails, 2 bad arguments or no agent, 3 unknown.";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[arg(required_unless_present = "from", help = format!("The client: {}", parse::SRC_FORMS))]
+    src: Option<String>,
+    #[arg(required_unless_present = "from", help = format!("What it dials: {}", parse::DST_FORMS))]
+    dst: Option<String>,
+    /// The namespace of SRC and DST, where they name none
+    #[arg(short, long)]
+    namespace: Option<String>,
+    /// The container of SRC whose user and /etc files the probe takes
+    #[arg(short, long)]
+    container: Option<String>,
+    #[arg(short, long, value_enum, default_value_t, ignore_case = true, help = "The form of the report")]
+    output: Format,
+    /// Send nothing: judge the last minute's traffic, or else predict from the rules
+    #[arg(long)]
+    no_probe: bool,
+    /// Judge the failures on record since this time (10m, or RFC 3339), and send nothing
+    #[arg(long, value_name = "TIME")]
+    since: Option<String>,
+    /// Also store the evidence. With -, it goes to standard output and the report to standard error
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+    /// Report on stored evidence (- for standard input), with no agent and no root
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["src", "dst", "namespace", "container", "no_probe", "since"])]
+    from: Option<PathBuf>,
+}
+
+pub async fn run(socket: &Path, args: Args) -> Result<u8> {
+    let snapshot = match &args.from {
+        Some(path) => read(path)?,
+        None => gather(socket, args.pair()?).await?,
+    };
+    let report = tracer_diagnose::diagnose(&snapshot)?;
+    let text = match args.output {
+        Format::Text => render::report(&report),
+        Format::Json => serde_json::to_string_pretty(&report)? + "\n",
+    };
+    let printed = if args.save.as_deref().is_some_and(is_stream) {
+        anstream::stderr().write_all(text.as_bytes())
+    } else {
+        anstream::stdout().write_all(text.as_bytes())
+    };
+    if let Some(path) = &args.save {
+        save(&snapshot, path)
+            .with_context(|| format!("cannot save to {} (`--save -` prints the snapshot)", path.display()))?;
+    }
+    // A reader that has seen enough must not turn a failure's status into success.
+    match printed {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(report.verdict.exit_status()),
+    }
+}
+
+impl Args {
+    fn pair(&self) -> Result<Pair> {
+        let src = parse::src(
+            self.src.as_deref().unwrap_or_default(),
+            self.namespace.as_deref().unwrap_or("default"),
+        )?;
+        let namespace = self.namespace.as_deref().or(src.namespace()).unwrap_or("default");
+        let dst = parse::dst(self.dst.as_deref().unwrap_or_default(), namespace)?;
+        let method = match &self.since {
+            Some(time) => Method::Since(parse::since(time, Timestamp::now())?),
+            None if self.no_probe => Method::NoProbe,
+            None => Method::Probe,
+        };
+        Ok(Pair {
+            src,
+            dst,
+            container: self.container.as_ref().map(|name| name.to_ascii_lowercase()),
+            method,
+        })
+    }
+}
+
+async fn gather(socket: &Path, pair: Pair) -> Result<Snapshot> {
+    let receive = async {
+        let mut channel = super::send(socket, &Command::Explain(pair)).await?;
+        let stopped = || anyhow!("the agent stopped before it had answered; see its log");
+        let mut snapshot = Snapshot::new(channel.recv().await?.ok_or_else(stopped)?);
+        // The evidence ends with a null, which tells a whole answer from a cut one.
+        while let Some(entry) = channel.recv().await?.ok_or_else(stopped)? {
+            snapshot.evidence.push(entry);
+        }
+        Ok(snapshot)
+    };
+    timeout(2 * agent::EXPLAIN_DEADLINE, receive)
+        .await
+        .map_err(|_| anyhow!("the agent does not answer; see its log"))?
+}
+
+fn is_stream(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+fn read(path: &Path) -> Result<Snapshot> {
+    let read = if is_stream(path) {
+        Snapshot::read(io::stdin().lock())
+    } else {
+        File::open(path).map_err(Into::into).and_then(Snapshot::read)
+    };
+    read.with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn save(snapshot: &Snapshot, path: &Path) -> Result<()> {
+    let mut json = serde_json::to_vec(snapshot)?;
+    json.push(b'\n');
+    if is_stream(path) { io::stdout().write_all(&json) } else { std::fs::write(path, json) }
+        .map_err(|error| anyhow!("{error}"))
+}

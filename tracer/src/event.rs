@@ -1,0 +1,139 @@
+//! One line of `tracer tail`, and the filters on such lines.
+
+use serde::{Deserialize, Serialize};
+use tracer_diagnose::report::{Basis, Report, SCHEMA, Severity, Verdict};
+use tracer_evidence::Timestamp;
+use tracer_evidence::cluster::Name;
+use tracer_evidence::net::Flow;
+use tracer_evidence::packet::Failure;
+
+/// Its JSON form is a public contract: fields are added, never renamed or removed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    pub schema: u32,
+    pub time: Timestamp,
+    /// Where the cause lies.
+    pub node: String,
+    pub src: String,
+    pub dst: String,
+    pub verdict: Verdict,
+    /// Text, since a newer agent may send a code that this one does not know.
+    pub code: String,
+    pub severity: Severity,
+    pub basis: Basis,
+    pub title: String,
+    pub evidence: Vec<String>,
+    pub fix: String,
+    /// How many failures the line stands for.
+    pub count: u64,
+    /// The newest of them, as dialled.
+    pub flow: Flow,
+    #[serde(flatten)]
+    pub parties: Parties,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Parties {
+    pub src_pod: Option<Name>,
+    pub src_node: Option<String>,
+    pub service: Option<Name>,
+    pub backend_pod: Option<Name>,
+    pub backend_node: Option<String>,
+    pub backend_port: Option<u16>,
+}
+
+impl Event {
+    /// The root cause of a failure that `node` saw. `None` if the attempt worked after all.
+    pub fn of(report: Report, failure: &Failure, node: &str) -> Option<Self> {
+        let attempt = report.attempts.into_iter().next().filter(|attempt| attempt.verdict != Verdict::Ok)?;
+        let finding = report.findings.into_iter().next()?;
+        Some(Self {
+            schema: SCHEMA,
+            time: failure.attempt.at,
+            node: finding.node.unwrap_or_else(|| node.to_owned()),
+            src: report.src,
+            dst: report.dst,
+            verdict: report.verdict,
+            code: finding.code.to_string(),
+            severity: finding.severity,
+            basis: finding.basis,
+            title: finding.title,
+            evidence: finding.evidence,
+            fix: finding.fix,
+            count: failure.count,
+            flow: failure.attempt.flow,
+            parties: Parties {
+                src_pod: attempt.src_pod,
+                src_node: attempt.src_node,
+                service: attempt.service,
+                backend_pod: attempt.backend_pod,
+                backend_node: attempt.backend_node,
+                backend_port: attempt.backend_port,
+            },
+        })
+    }
+
+    /// Whether both tell of the same failure, perhaps at different times.
+    pub fn repeats(&self, other: &Self) -> bool {
+        (&self.src, &self.dst, &self.code, &self.title) == (&other.src, &other.dst, &other.code, &other.title)
+    }
+}
+
+/// An event must pass every option that is given, at either end of the connection.
+#[derive(Clone, Debug, Default, clap::Args, Serialize, Deserialize)]
+#[serde(default)]
+#[command(next_help_heading = "Filters (repeat one to allow several values)", about = None, long_about = None)]
+pub struct Filter {
+    /// Only failures from or to this namespace
+    #[arg(short, long = "namespace", value_name = "NAMESPACE", value_delimiter = ',')]
+    pub namespaces: Vec<String>,
+    /// Only failures from or to this pod
+    #[arg(long = "pod", value_name = "[NS/]POD", value_delimiter = ',')]
+    pub pods: Vec<String>,
+    /// Only failures of calls to this Service
+    #[arg(long = "service", visible_alias = "svc", value_name = "[NS/]SERVICE", value_delimiter = ',')]
+    pub services: Vec<String>,
+    /// Only failures whose client, server or cause is on this node
+    #[arg(long = "node", value_name = "NODE", value_delimiter = ',')]
+    pub nodes: Vec<String>,
+    /// Only failures on this port, before or after NAT
+    #[arg(long = "port", value_name = "PORT", value_delimiter = ',')]
+    pub ports: Vec<u16>,
+    /// Only failures with this finding code
+    #[arg(long = "code", value_name = "CODE", value_delimiter = ',')]
+    pub codes: Vec<String>,
+    /// Also show warnings, and the drops that healthy traffic causes
+    #[arg(long)]
+    pub all: bool,
+}
+
+impl Filter {
+    pub fn admits(&self, event: &Event) -> bool {
+        fn passes<T>(wanted: &[T], is_met: impl Fn(&T) -> bool) -> bool {
+            wanted.is_empty() || wanted.iter().any(is_met)
+        }
+        let Parties { src_pod, src_node, service, backend_pod, backend_node, backend_port } = &event.parties;
+        let pods = || src_pod.iter().chain(backend_pod);
+        let nodes = || src_node.iter().chain(backend_node).chain([&event.node]);
+        (self.all || event.severity == Severity::Error)
+            && passes(&self.namespaces, |ns| {
+                pods().chain(service).any(|name| name.namespace.eq_ignore_ascii_case(ns))
+            })
+            && passes(&self.pods, |pod| pods().any(|name| is_named(name, pod)))
+            && passes(&self.services, |wanted| service.iter().any(|name| is_named(name, wanted)))
+            && passes(&self.nodes, |wanted| nodes().any(|node| node.eq_ignore_ascii_case(wanted)))
+            && passes(&self.ports, |port| *port == event.flow.server.port() || Some(*port) == *backend_port)
+            && passes(&self.codes, |code| code.eq_ignore_ascii_case(&event.code))
+    }
+}
+
+/// `wanted` is `NAME`, `NS/NAME`, or either with a kind before the name, as `explain` and `tail` print them.
+fn is_named(name: &Name, wanted: &str) -> bool {
+    let wanted = wanted.to_ascii_lowercase();
+    match wanted.split('/').collect::<Vec<_>>()[..] {
+        [only] | ["pod" | "svc" | "service", only] => name.name == only,
+        [namespace, last] | [namespace, _, last] => name.namespace == namespace && name.name == last,
+        _ => false,
+    }
+}

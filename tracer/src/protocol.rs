@@ -1,0 +1,62 @@
+//! The messages between commands and their agent, and between agents.
+//!
+//! Agents of two releases talk during a rolling upgrade, so variants and fields are only ever added.
+
+use serde::{Deserialize, Serialize};
+use tracer_evidence::Timestamp;
+use tracer_evidence::packet::{Failure, Source};
+use tracer_evidence::question::Pair;
+use tracer_evidence::request::Answer;
+
+use crate::event::{Event, Filter};
+
+/// What a command asks its agent, over the Unix socket.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Command {
+    /// Answered by the question, and then by each entry of its evidence.
+    Explain(Pair),
+    /// Answered by a stream of [`Feed`].
+    Tail(Subscription),
+    /// Answered by a [`Status`].
+    Status,
+}
+
+/// What an agent asks another. Watches and probes last until the connection closes.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Call {
+    /// Answered by one [`Reply`] for each request. They stay untyped so that one unknown request fails alone.
+    Gather(Vec<serde_json::Value>),
+    /// The caller dropped a packet that came from the callee's node, which reports it.
+    Notice(Failure),
+    /// Answered by a stream of [`Feed`] about the callee's node alone.
+    Tail(Subscription),
+}
+
+pub type Reply = Result<Answer, String>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Subscription {
+    pub filter: Filter,
+    /// Begin with the failures on record since then.
+    pub since: Option<Timestamp>,
+    pub follow: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Feed {
+    Event(Box<Event>),
+    /// All that was on record has been sent.
+    CaughtUp,
+    /// A sentence about the stream itself: how many nodes it covers, or what it missed.
+    Remark(String),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub node: String,
+    pub version: String,
+    pub sources: Vec<Source>,
+}

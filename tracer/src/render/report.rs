@@ -1,0 +1,86 @@
+//! The hops, then each cause with its evidence and fix.
+
+use tracer_diagnose::report::{Attempt, Basis, Finding, Hop, Report, Status};
+use tracer_diagnose::words;
+
+use super::{BAD, BOLD, DIM, DOUBTFUL, GOOD, HELPFUL, paint, predicate, severity_style};
+
+pub fn report(report: &Report) -> String {
+    let pair = paint(BOLD, format!("{} → {}", report.src, report.dst));
+    let headline = match report.prediction {
+        Some(prediction) => {
+            format!("{pair} was not seen. By the rules, it {} (predicted)", predicate(prediction))
+        }
+        None => format!("{pair} {}", predicate(report.verdict)),
+    };
+    let mut paragraphs = vec![vec![headline], path(&report.path)];
+    if report.attempts.len() > 1 {
+        paragraphs.push(attempts(&report.attempts));
+    }
+    paragraphs.extend(report.findings.iter().map(finding));
+    let mut caveats: Vec<_> =
+        report.blind_spots.iter().map(|spot| format!("{} {spot}", paint(DOUBTFUL, "blind spot:"))).collect();
+    if !report.not_tested.is_empty() {
+        caveats.push(paint(DIM, format!("Not tested: {}.", words::list(&report.not_tested))));
+    }
+    paragraphs.push(caveats);
+    paragraphs.retain(|lines| !lines.is_empty());
+    paragraphs.iter().map(|lines| lines.join("\n") + "\n").collect::<Vec<_>>().join("\n")
+}
+
+fn width<'a>(texts: impl Iterator<Item = &'a str>) -> usize {
+    texts.map(|text| text.chars().count()).max().unwrap_or(0)
+}
+
+fn path(hops: &[Hop]) -> Vec<String> {
+    let (nodes, stages) =
+        (width(hops.iter().map(|hop| hop.node.as_str())), width(hops.iter().map(|hop| hop.stage)));
+    let mut previous = None;
+    hops.iter()
+        .map(|Hop { node, stage, status, text, .. }| {
+            let node = if previous.replace(node) == Some(node) { "" } else { node };
+            let mark = match status {
+                Status::Ok => paint(GOOD, '✓'),
+                Status::Failed => paint(BAD, '✗'),
+                Status::Unknown => paint(DOUBTFUL, '?'),
+            };
+            format!("  {node:nodes$}  {mark} {stage:stages$}  {text}")
+        })
+        .collect()
+}
+
+fn attempts(attempts: &[Attempt]) -> Vec<String> {
+    let pairs: Vec<_> = attempts
+        .iter()
+        .map(|attempt| {
+            attempt
+                .backend
+                .as_ref()
+                .map_or(attempt.src.clone(), |backend| format!("{} → {backend}", attempt.src))
+        })
+        .collect();
+    let pair_width = width(pairs.iter().map(String::as_str));
+    let lines = attempts.iter().zip(&pairs).map(|(attempt, pair)| {
+        let tally = match attempt.basis {
+            Basis::Predicted => "predicted".to_owned(),
+            _ => words::count(attempt.count, "attempt"),
+        };
+        format!("  {pair:pair_width$}  {} ({tally})", predicate(attempt.verdict))
+    });
+    lines.collect()
+}
+
+fn finding(finding: &Finding) -> Vec<String> {
+    let code = paint(severity_style(finding.severity), format!("{}[{}]", finding.severity, finding.code));
+    let basis = if finding.basis == Basis::Predicted { paint(DIM, " (predicted)") } else { String::new() };
+    let mut lines = vec![format!("{code}{}{basis}", paint(BOLD, format!(": {}", finding.title)))];
+    lines.extend(finding.evidence.iter().map(|line| format!("  {line}")));
+    for (index, line) in finding.fix.lines().enumerate() {
+        lines.push(if index == 0 {
+            format!("  {} {line}", paint(HELPFUL, "fix:"))
+        } else {
+            format!("  {line}")
+        });
+    }
+    lines
+}
