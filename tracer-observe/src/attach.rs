@@ -11,6 +11,7 @@ use aya::util::KernelVersion;
 use tracer_evidence::host::Link;
 use tracer_evidence::net::NetnsId;
 
+use crate::Hooks;
 use crate::clsact::{self, Qdisc};
 use crate::error::root_cause;
 use crate::programs::{self, EGRESS, INGRESS};
@@ -23,6 +24,9 @@ const ANY_PRIORITY: u16 = 0;
 
 pub struct Attachments {
     attached: HashMap<u32, Attachment>,
+    hooks: Hooks,
+    /// Whether an earlier agent's filters have been looked for.
+    tidied: bool,
     has_tcx: bool,
     ebpf: Ebpf,
 }
@@ -46,13 +50,20 @@ impl Drop for Attachment {
 }
 
 impl Attachments {
-    pub fn new(ebpf: Ebpf) -> Self {
+    pub fn new(ebpf: Ebpf, hooks: Hooks) -> Self {
         let has_tcx = KernelVersion::current().is_ok_and(|version| version >= KernelVersion::new(6, 6, 0));
-        Self { attached: HashMap::new(), has_tcx, ebpf }
+        Self { attached: HashMap::new(), hooks, tidied: false, has_tcx, ebpf }
     }
 
     /// Attaches to these links and to no others. Gives the names of those left alone, by the reason.
     pub fn update(&mut self, links: &[Link]) -> BTreeMap<String, Vec<String>> {
+        if self.hooks == Hooks::Tracepoints {
+            if !std::mem::replace(&mut self.tidied, true) && !self.has_tcx {
+                let here = links.iter().filter(|link| own_netns() == Some(link.netns));
+                here.for_each(|link| remove_stale_filters(&link.name));
+            }
+            return BTreeMap::new();
+        }
         self.attached.retain(|&ifindex, _| links.iter().any(|link| link.index == ifindex));
         let mut left_alone = BTreeMap::<_, Vec<_>>::new();
         for link in links {

@@ -32,7 +32,6 @@ pub enum Hooks {
 
 /// The kernel programs of one node. Call it only from threads in the node's network namespace.
 pub struct Observer {
-    hooks: Hooks,
     state: Arc<Mutex<State>>,
     /// `None` once stopped. It has a lock of its own because attaching is slow.
     attachments: Mutex<Option<Attachments>>,
@@ -62,7 +61,7 @@ impl Observer {
         let (failures, watched) = (failures.map_err(Error::kernel)?, watched.map_err(Error::kernel)?);
         let state = Arc::new(Mutex::new(state));
         let reader = tokio::spawn(read(state.clone(), failures, watched));
-        Ok((Self { hooks, state, attachments: Mutex::new(Some(Attachments::new(ebpf))), reader }, receiver))
+        Ok((Self { state, attachments: Mutex::new(Some(Attachments::new(ebpf, hooks))), reader }, receiver))
     }
 
     /// Makes the programs see these namespaces and no others, and attaches to their interfaces.
@@ -75,10 +74,8 @@ impl Observer {
             state.drain();
             state.decoder.roster.update(topology)
         };
-        if self.hooks == Hooks::Tc {
-            let left_alone = attachments.update(&links);
-            lock(&self.state).left_alone = left_alone;
-        }
+        let left_alone = attachments.update(&links);
+        lock(&self.state).left_alone = left_alone;
     }
 
     /// Records each handshake packet, datagram, ICMP error and drop of these flows, for [`trace`](Self::trace).
