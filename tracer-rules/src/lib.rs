@@ -1,1 +1,94 @@
 //! Reads netfilter's rules and finds the one that decides a packet's fate.
+//!
+//! `kernel` reads, `decode` turns its bytes into the `model`, `eval` takes a packet through that, and `print`
+//! gives a rule's text. Only `kernel` does any I/O.
+
+mod ages;
+mod decode;
+mod error;
+mod eval;
+mod kernel;
+mod model;
+mod owner;
+mod print;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tracer_evidence::net::NetnsId;
+use tracer_evidence::rules::{Evaluation, Inventory, Packet, Rule};
+use tracer_host::Host;
+
+pub use error::Error;
+use eval::Library;
+pub use eval::MAX_FATES;
+use kernel::{Around, Memory};
+
+/// The rules of a node's namespaces. Every method blocks, and answers for the rules as they are now.
+pub struct Rules {
+    host: Arc<Host>,
+    namespaces: Mutex<HashMap<NetnsId, Arc<Mutex<Memory>>>>,
+}
+
+impl Rules {
+    pub fn new(host: Arc<Host>) -> Self {
+        Self { host, namespaces: Mutex::default() }
+    }
+
+    /// Every way in which the namespace's rules may treat the packet.
+    ///
+    /// For a packet that was seen to be dropped, no fate at all means that no rule explains the drop.
+    pub fn evaluate(&self, netns: NetnsId, packet: &Packet) -> Result<Evaluation, Error> {
+        self.inside(netns, |memory| {
+            let around = Around::new(&self.host, netns)?;
+            memory.with_view(|view| eval::evaluate(view, &around, packet))
+        })
+    }
+
+    /// Who has rules in which back end. Each of kube-proxy's per-Service chains counts as one rule.
+    pub fn inventory(&self, netns: NetnsId) -> Result<Inventory, Error> {
+        self.inside(netns, |memory| memory.with_view(|view| Ok(view.inventory())))
+    }
+
+    /// Every rule that is in force, chain by chain. This reads them all, so it is slow on a large node.
+    pub fn listing(&self, netns: NetnsId) -> Result<Vec<Rule>, Error> {
+        let links = self.host.links(netns)?;
+        self.inside(netns, |memory| {
+            memory.with_view(|view| {
+                let mut rules = Vec::new();
+                for (table, name) in view.chain_names()? {
+                    let chain = view.chain(&table, &name)?;
+                    let indices = 0..chain.rules.len();
+                    rules
+                        .extend(indices.map(|index| eval::describe::rule(&chain, Some(index), view, &links)));
+                }
+                Ok(rules)
+            })
+        })
+    }
+
+    /// Looks for new rules, so that they can be dated. Call it every few seconds.
+    pub fn refresh(&self, netns: NetnsId) -> Result<(), Error> {
+        self.inside(netns, Memory::refresh)
+    }
+
+    /// Forgets every other namespace.
+    pub fn retain(&self, alive: &[NetnsId]) {
+        lock(&self.namespaces).retain(|netns, _| alive.contains(netns));
+    }
+
+    fn inside<T: Send>(
+        &self,
+        netns: NetnsId,
+        work: impl FnOnce(&mut Memory) -> Result<T, Error> + Send,
+    ) -> Result<T, Error> {
+        self.host.enter(netns, || {
+            let memory = lock(&self.namespaces).entry(netns).or_default().clone();
+            work(&mut lock(&memory))
+        })?
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,209 @@
+//! Reads values from the packet, as far as it is known.
+
+use std::sync::Arc;
+
+use tracer_evidence::host::Route;
+use tracer_evidence::net::IcmpError;
+use tracer_evidence::packet::Segment;
+
+use super::run::{Halt, Port, Run};
+use crate::model::{Bits, ChainKind, Family, Header, Hook, Mapping, Table, Value, fib, meta};
+use crate::print::nft::Printer;
+
+/// A larger random number counts as unknown, rather than being tried value by value.
+const MAX_MODULUS: u32 = 8192;
+const HEADER_LEN: usize = 64;
+
+impl Run<'_> {
+    /// `None` if the packet has no such value, which ends the rule.
+    pub fn load(&mut self, table: &Arc<Table>, value: &Value) -> Result<Option<Bits>, Halt> {
+        Ok(match value {
+            Value::Constant(bytes) => Some(Bits::known(bytes)),
+            Value::Payload { header, offset, len } => Some(self.header(*header).part(*offset, *len)),
+            Value::Meta(key) => self.meta(*key, value.width()),
+            Value::Ct { key, direction, len } => self.ct(*key, *direction, *len),
+            Value::Fib { flags, result } => Some(self.fib(*flags, *result)?),
+            Value::Choice { modulus: modulus @ ..=MAX_MODULUS, offset, .. }
+                if self.kind == ChainKind::Nat =>
+            {
+                Some(Bits::word(offset.wrapping_add(self.choose(*modulus as usize, || None)? as u32)))
+            }
+            Value::Choice { .. } | Value::Opaque { .. } => Some(Bits::unknown(value.width())),
+            Value::Masked { of, mask, xor } => {
+                self.load(table, of)?.map(|bits| bits.and(mask).xor(&Bits::known(xor)))
+            }
+            Value::Xor(left, right) => {
+                self.load(table, left)?.zip(self.load(table, right)?).map(|(a, b)| a.xor(&b))
+            }
+            Value::Swapped { of, size } => self.load(table, of)?.map(|bits| bits.swapped(*size)),
+            Value::Part { of, offset, len } => self.load(table, of)?.map(|bits| bits.part(*offset, *len)),
+            Value::Concat(fields) => {
+                let mut joined = Some(Bits::known(&[]));
+                for field in fields {
+                    joined =
+                        joined.zip(self.load(table, field)?).map(|(start, field)| start.followed_by(&field));
+                }
+                joined
+            }
+            Value::Mapped { key, map } => {
+                let (elements, links) = (self.elements(table, map)?, self.around.links());
+                let words = || Printer::new(table.family, links).text(key);
+                match self.pick(table, key, map, &elements, &words)?.map(|element| &element.mapping) {
+                    Some(Some(Mapping::Data(bytes))) => Some(Bits::known(bytes)),
+                    _ => None,
+                }
+            }
+            Value::HasBridgePort { incoming: true } => {
+                Some(Bits::known(&[self.bridge_ports.input.is_some().into()]))
+            }
+            Value::HasBridgePort { incoming: false } => {
+                Some(Bits::known(&[self.bridge_ports.output.is_some().into()]))
+            }
+            Value::BridgePort { incoming: true } => {
+                Some(Bits::name(self.bridge_ports.input.as_deref().unwrap_or("")))
+            }
+            Value::BridgePort { incoming: false } => Some(port_name(self.bridge_ports.output.as_ref())),
+        })
+    }
+
+    pub fn protocol(&self) -> u8 {
+        match self.packet.segment {
+            Segment::Icmp { .. } if self.ipv6() => 58,
+            Segment::Icmp { .. } => 1,
+            _ => self.flow.protocol.number(),
+        }
+    }
+
+    fn ether_type(&self) -> [u8; 2] {
+        if self.ipv6() { [0x86, 0xdd] } else { [0x08, 0x00] }
+    }
+
+    fn header(&self, header: Header) -> Bits {
+        let blank = Bits::unknown(HEADER_LEN);
+        let addresses = || [self.source(), self.destination()].map(|end| Bits::address(end.ip()));
+        match header {
+            Header::Link => blank.with(12, &self.ether_type()),
+            Header::Network if self.ipv6() => {
+                let [source, destination] = addresses();
+                let start = blank.with(0, &[0x60]).without(0, &[0x0f]).with(6, &[self.protocol()]);
+                start.with(8, source.bytes()).with(24, destination.bytes())
+            }
+            Header::Network => {
+                const DONT_FRAGMENT: u8 = 0x40;
+                let [source, destination] = addresses();
+                let start = blank.with(0, &[0x45]).with(6, &[0, 0]).without(6, &[DONT_FRAGMENT]);
+                start.with(9, &[self.protocol()]).with(12, source.bytes()).with(16, destination.bytes())
+            }
+            Header::Transport => self.transport_header(),
+            Header::Inner => blank,
+        }
+    }
+
+    fn transport_header(&self) -> Bits {
+        const SYN: u8 = 0x02;
+        const RST: u8 = 0x04;
+        const ACK: u8 = 0x10;
+        const ECN: u8 = 0xc0;
+        let blank = Bits::unknown(HEADER_LEN);
+        let ports = blank
+            .with(0, &self.source().port().to_be_bytes())
+            .with(2, &self.destination().port().to_be_bytes());
+        let with_flags = |known: u8, unknown: u8| ports.with(13, &[known]).without(13, &[unknown]);
+        match self.packet.segment {
+            Segment::Syn => with_flags(SYN, ECN),
+            Segment::SynAck => with_flags(SYN | ACK, ECN),
+            Segment::Reset => with_flags(RST, ACK | ECN),
+            Segment::Tcp { flags } => with_flags(flags, 0),
+            Segment::Datagram => ports,
+            Segment::Icmp { error, .. } => blank.with(
+                0,
+                match (error, self.ipv6()) {
+                    (IcmpError::TimeExceeded, false) => &[11],
+                    (IcmpError::TimeExceeded, true) => &[3],
+                    (IcmpError::TooBig { .. }, false) => &[3, 4],
+                    (IcmpError::TooBig { .. }, true) => &[2],
+                    (IcmpError::PortUnreachable, false) => &[3, 3],
+                    (IcmpError::PortUnreachable, true) => &[1, 4],
+                    (_, false) => &[3],
+                    (_, true) => &[1],
+                },
+            ),
+        }
+    }
+
+    fn meta(&self, key: u32, len: usize) -> Option<Bits> {
+        let unknown = Bits::unknown(len);
+        let input = self.place.input.as_deref();
+        let output = match &self.place.output {
+            Some(Port::Unknown) if matches!(key, meta::OIF | meta::OBRNAME | meta::OIFKIND) => {
+                return Some(unknown);
+            }
+            Some(Port::Named(name)) => Some(name.as_str()),
+            _ => None,
+        };
+        let link = |incoming: bool| if incoming { input } else { output }.and_then(|name| self.link(name));
+        Some(match key {
+            meta::LENGTH => self
+                .packet
+                .dropped
+                .as_ref()
+                .filter(|drop| drop.length != 0)
+                .map_or(unknown, |drop| Bits::word(drop.length)),
+            meta::PROTOCOL => Bits::known(&self.ether_type()),
+            meta::NFPROTO => Bits::known(&[Family::of_ip(self.ipv6()).number()]),
+            meta::L4PROTO => Bits::known(&[self.protocol()]),
+            meta::MARK => self.mark.bits,
+            meta::IIF | meta::OIF => Bits::word(link(key == meta::IIF).map_or(0, |link| link.index)),
+            meta::IIFNAME => Bits::name(input.unwrap_or("")),
+            meta::OIFNAME => port_name(self.place.output.as_ref()),
+            meta::IBRNAME | meta::OBRNAME => Bits::name(link(key == meta::IBRNAME)?.master.as_deref()?),
+            meta::IIFKIND | meta::OIFKIND => Bits::name(link(key == meta::IIFKIND)?.kind.as_deref()?),
+            meta::PKTTYPE
+                if !self.destination().ip().is_multicast()
+                    && self.family != Family::Bridge
+                    && self.bridge_ports.input.is_none() =>
+            {
+                Bits::known(&[libc::PACKET_HOST])
+            }
+            meta::SKUID if self.owned => self.packet.uid.map_or(unknown, Bits::word),
+            meta::SKGID if self.owned => self.packet.gid.map_or(unknown, Bits::word),
+            // The kernel may already have found the socket of an open connection.
+            meta::SKUID | meta::SKGID
+                if self.place.hook != Hook::Input || self.packet.segment == Segment::Syn =>
+            {
+                return None;
+            }
+            _ => unknown,
+        })
+    }
+
+    fn fib(&self, flags: u32, result: u32) -> Result<Bits, Halt> {
+        let source = flags & fib::BY_SOURCE != 0;
+        let on = match &self.place.output {
+            _ if flags & fib::BY_IIF != 0 => self.place.input.as_deref(),
+            Some(Port::Named(name)) if flags & fib::BY_OIF != 0 => Some(name.as_str()),
+            _ => None,
+        };
+        if result == fib::TYPE {
+            return Ok(Bits::word(self.address_type(self.address(source), on)?));
+        }
+        let found = match self.route_for(source, flags & fib::BY_MARK != 0)? {
+            _ if self.looped => self.place.input.clone(),
+            Route::Out { interface, .. } if on.is_none_or(|on| on == interface) => Some(interface),
+            _ => None,
+        };
+        Ok(match found {
+            _ if flags & fib::PRESENT != 0 => Bits::word(0).with(0, &[found.is_some().into()]),
+            _ if result == fib::OIFNAME => Bits::name(found.as_deref().unwrap_or("")),
+            _ => Bits::word(found.and_then(|name| self.link(&name)).map_or(0, |link| link.index)),
+        })
+    }
+}
+
+fn port_name(port: Option<&Port>) -> Bits {
+    match port {
+        None => Bits::name(""),
+        Some(Port::Named(name)) => Bits::name(name),
+        Some(Port::Unknown) => Bits::unknown(libc::IFNAMSIZ),
+    }
+}

@@ -1,0 +1,150 @@
+//! Takes a packet through a namespace's rules. It reads nothing by itself.
+//!
+//! One `Run` follows the packet along one path. Where the way is not certain it asks a `Script`, and the
+//! packet is sent again until every answer has been tried.
+
+mod chain;
+mod conntrack;
+pub mod describe;
+mod hook;
+mod journey;
+mod load;
+mod lookup;
+mod nat;
+mod run;
+mod script;
+mod test;
+
+use std::collections::HashMap;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use tracer_evidence::host::{Link, Route};
+use tracer_evidence::net::Protocol;
+use tracer_evidence::rules::{Evaluation, Fate, Packet};
+
+use self::run::{Halt, Outcome, Premise, Run};
+use self::script::Script;
+use crate::Error;
+use crate::ages::Fingerprint;
+use crate::model::{BaseChain, Chain, Elements, IpSet, Set, Table};
+
+/// The most fates that an evaluation lists.
+pub const MAX_FATES: usize = 256;
+/// The most paths that it tries.
+const MAX_PATHS: usize = 8192;
+
+/// A namespace's rules.
+pub trait Library {
+    fn base_chains(&self) -> Arc<[BaseChain]>;
+    fn chain(&mut self, table: &Arc<Table>, name: &str) -> Result<Arc<Chain>, Error>;
+    fn elements(&mut self, table: &Arc<Table>, set: &Set) -> Result<Arc<Elements>, Error>;
+    /// `None` if it cannot be read.
+    fn ipset(&mut self, name: &str) -> Option<Arc<IpSet>>;
+    fn appeared(&self, fingerprint: Fingerprint) -> Option<Timestamp>;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Lookup {
+    pub to: IpAddr,
+    pub from: Option<IpAddr>,
+    /// The interface that the packet arrived by.
+    pub arrived_by: Option<String>,
+    pub mark: u32,
+}
+
+impl Lookup {
+    fn to(to: IpAddr) -> Self {
+        Self { to, from: None, arrived_by: None, mark: 0 }
+    }
+}
+
+/// What else in the namespace decides where a packet goes.
+pub trait Surroundings {
+    fn links(&self) -> &[Link];
+    fn route(&self, lookup: Lookup) -> Result<Route, Error>;
+    /// Whether br_netfilter shows this bridge's frames to the IP hooks.
+    fn bridge_calls_ip_hooks(&self, bridge: &str, ipv6: bool) -> bool;
+    /// The port behind which an address lives, if that is known.
+    fn bridge_port(&self, bridge: &str, address: IpAddr) -> Option<String>;
+    /// Whether a process takes packets from this queue.
+    fn queue_is_read(&self, number: u16) -> bool;
+    /// The backends of an IPVS virtual server, if there is one.
+    fn virtual_server(&self, protocol: Protocol, address: SocketAddr) -> Option<Vec<SocketAddr>>;
+}
+
+pub fn evaluate(
+    library: &mut dyn Library,
+    around: &dyn Surroundings,
+    packet: &Packet,
+) -> Result<Evaluation, Error> {
+    if packet.flow.client.is_ipv4() != packet.flow.server.is_ipv4() {
+        return Err(Error::MixedFamilies);
+    }
+    // The likeliest premise comes first. The others hold only if it cannot explain what was observed.
+    let observed_mark = packet.dropped.as_ref().map(|drop| drop.mark).filter(|&mark| mark != 0);
+    for mark in [0].into_iter().chain(observed_mark) {
+        for translated_earlier in [false].into_iter().chain(packet.conntrack.map(|_| true)) {
+            let evaluation = explore(library, around, packet, Premise { mark, translated_earlier })?;
+            if !evaluation.fates.is_empty() || evaluation.truncated {
+                return Ok(evaluation);
+            }
+        }
+    }
+    Ok(Evaluation::default())
+}
+
+fn explore(
+    library: &mut dyn Library,
+    around: &dyn Surroundings,
+    packet: &Packet,
+    premise: Premise,
+) -> Result<Evaluation, Error> {
+    let backends = around
+        .virtual_server(packet.flow.protocol, packet.conntrack.map_or(packet.flow, |ct| ct.original).server);
+    let mut script = Script::default();
+    let mut outcomes: Vec<Outcome> = Vec::new();
+    let mut numbers = HashMap::new();
+    let mut truncated = false;
+    let mut paths = 0;
+    let mut assumptions = loop {
+        paths += 1;
+        let reached =
+            match Run::new(library, around, &mut script, packet, premise, backends.as_deref()).finish() {
+                Ok(outcome) if packet.dropped.as_ref().is_some_and(|drop| !outcome.explains(drop)) => {
+                    Some(UNLISTED)
+                }
+                Ok(outcome) => Some(*numbers.entry(outcome.identity()).or_insert_with(|| {
+                    outcomes.push(outcome);
+                    outcomes.len() - 1
+                })),
+                Err(Halt::Failed(error)) => return Err(error),
+                Err(Halt::TooLong) => {
+                    truncated = true;
+                    Some(UNLISTED)
+                }
+                Err(_) => None,
+            };
+        let give_up = outcomes.len() > MAX_FATES || paths == MAX_PATHS || script.is_spent();
+        if let Some((assumptions, complete)) = script.advance(reached, give_up) {
+            truncated |= !complete || outcomes.len() > MAX_FATES;
+            break assumptions;
+        }
+    };
+
+    // The device that a dropped packet was on depends on the kernel, so it only picks among several.
+    let device = packet.dropped.as_ref().and_then(|drop| drop.device.as_deref());
+    let on_device = |outcome: &Outcome| outcome.device.is_none() || outcome.device.as_deref() == device;
+    let by_device = device.is_some() && outcomes.iter().any(on_device);
+    let listed =
+        outcomes.iter().enumerate().take(MAX_FATES).filter(|(_, outcome)| !by_device || on_device(outcome));
+    let fates = listed.map(|(number, outcome)| Fate {
+        assumed: assumptions.remove(&number).unwrap_or_default().iter().map(ToString::to_string).collect(),
+        ..describe::fate(outcome, library, around.links())
+    });
+    Ok(Evaluation { fates: fates.collect(), truncated })
+}
+
+/// The number of every outcome that is possible and will not be listed.
+const UNLISTED: usize = usize::MAX;

@@ -1,0 +1,76 @@
+//! Reads nftables, which holds the rules of iptables-nft too.
+
+use std::sync::Arc;
+
+use tracer_evidence::rules::Backend;
+
+use super::netfilter::Netfilter;
+use super::snapshot::{Snapshot, TableParts};
+use crate::ages::Fingerprint;
+use crate::decode::legacy::BASE_CHAINS;
+use crate::decode::{nft_chain, nft_rule};
+use crate::model::{BaseChain, Chain, Family, Table};
+use crate::{Error, owner};
+
+const IPTABLES_TABLES: [&str; 5] = ["filter", "nat", "mangle", "raw", "security"];
+
+/// A chain's name, and where it is attached if it is a base chain.
+pub type Heading = (String, Option<Box<BaseChain>>);
+
+/// The tables that are not dormant, each with its chains.
+pub fn catalogue(netfilter: &mut Netfilter) -> Result<Vec<(Arc<Table>, Vec<Heading>)>, Error> {
+    let tables = netfilter.tables(|family, attrs| {
+        let (name, dormant) = nft_chain::table(&attrs)?;
+        (!dormant).then(|| Arc::new(Table { backend: Backend::Nftables, family, name }))
+    })?;
+    let mut at = 0;
+    let chains = netfilter.chains(|family, attrs| {
+        let (table, name, is_base) = nft_chain::names(&attrs)?;
+        // Chains come table by table.
+        at = (at..tables.len())
+            .chain(0..at)
+            .find(|&at| tables[at].family == family && tables[at].name == table)?;
+        Some((at, name, is_base.then(|| nft_chain::base(&attrs, &tables[at]).map(Box::new)).flatten()))
+    })?;
+
+    let mut catalogue: Vec<(_, Vec<Heading>)> = tables.into_iter().map(|table| (table, Vec::new())).collect();
+    for (at, name, base) in chains {
+        catalogue[at].1.push((name, base));
+    }
+    for (table, headings) in &mut catalogue {
+        let mut bases: Vec<_> = headings.iter_mut().filter_map(|(_, base)| base.as_mut()).collect();
+        if matches!(table.family, Family::Ip | Family::Ip6)
+            && IPTABLES_TABLES.contains(&table.name.as_str())
+            && bases.iter().all(|base| BASE_CHAINS.contains(&base.name.as_str()))
+        {
+            *table = Arc::new(Table { backend: Backend::IptablesNft, ..(**table).clone() });
+            bases.iter_mut().for_each(|base| base.table = table.clone());
+        }
+    }
+    Ok(catalogue)
+}
+
+pub fn read(netfilter: &mut Netfilter, present: &mut Vec<Fingerprint>) -> Result<Snapshot, Error> {
+    let mut snapshot = Snapshot::default();
+    for (table, headings) in catalogue(netfilter)? {
+        let mut parts = TableParts::default();
+        for (name, base) in headings {
+            if base.is_none() && owner::is_per_service(&table.name, &name) {
+                parts.per_service.push(Fingerprint::of_chain(&table, &name));
+            } else {
+                parts.chains.push(chain(netfilter, &table, &name)?);
+                parts.bases.extend(base.map(|base| *base));
+            }
+        }
+        snapshot.add(&table, parts, present);
+    }
+    snapshot.problems = std::mem::take(&mut netfilter.problems);
+    Ok(snapshot)
+}
+
+pub fn chain(netfilter: &mut Netfilter, table: &Arc<Table>, name: &str) -> Result<Chain, Error> {
+    let dump = netfilter.rules(table, name)?;
+    let references = &mut netfilter.references(table);
+    let rules = dump.messages().map(|attrs| nft_rule::decode(&attrs, table.family, references));
+    Ok(Chain { table: table.clone(), name: name.to_owned(), rules: rules.collect() })
+}

@@ -1,0 +1,249 @@
+//! A namespace's rules as they are during one call, and what is kept between calls.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use rustix::net::AddressFamily;
+use tracer_evidence::rules::{Backend, Holding, Inventory};
+
+use super::netfilter::Netfilter;
+use super::{Snapshot, legacy, nft};
+use crate::Error;
+use crate::ages::{Ages, Fingerprint};
+use crate::decode::legacy::{Info, LegacyTable};
+use crate::eval::Library;
+use crate::model::{BaseChain, Chain, Elements, IpSet, Set, Table};
+
+/// How often a call starts again because the rules changed under it.
+const ATTEMPTS: usize = 8;
+/// After a refresh that read rules, the next waits this many times as long as that one took.
+const REST_FACTOR: u32 = 200;
+/// The longest such wait. It is also how often legacy tables are read although their sizes are the same.
+const MAX_REST: Duration = Duration::from_secs(60);
+/// Legacy tables up to this size are read at every refresh.
+const SMALL_TABLES: usize = 64 << 10;
+
+type Named<T> = HashMap<(Arc<Table>, String), Arc<T>>;
+
+/// nftables at one generation.
+#[derive(Default)]
+struct Generation {
+    number: Option<u32>,
+    snapshot: Snapshot,
+    /// The per-Service chains and the sets that packets have needed.
+    chains: Named<Chain>,
+    elements: Named<Elements>,
+}
+
+#[derive(Default)]
+pub struct Memory {
+    /// Tells this namespace from a later one with the same inode.
+    cookie: [u8; 8],
+    nft: Generation,
+    nft_ages: Ages,
+    legacy_ages: Ages,
+    /// What the legacy tables looked like when they were last read.
+    legacy_seen: Option<(Vec<Info>, Instant)>,
+    rest_until: Option<Instant>,
+}
+
+impl Memory {
+    /// Runs `work` on rules that did not change from its start to its end.
+    pub fn with_view<T>(
+        &mut self,
+        mut work: impl FnMut(&mut View<'_>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.check_identity();
+        for _ in 0..ATTEMPTS {
+            let mut netfilter = Netfilter::open()?;
+            let number = netfilter.generation()?;
+            let result = self
+                .update_nft(&mut netfilter, number)
+                .and_then(|()| work(&mut View::new(self, &mut netfilter)?));
+            if netfilter.generation()? == number && !matches!(result, Err(Error::Changing)) {
+                return result;
+            }
+        }
+        Err(Error::Changing)
+    }
+
+    /// Looks for new rules, unless the last look was so costly that it is still time to rest.
+    pub fn refresh(&mut self) -> Result<(), Error> {
+        let start = Instant::now();
+        if self.rest_until.is_some_and(|until| start < until) {
+            return Ok(());
+        }
+        self.check_identity();
+        let mut netfilter = Netfilter::open()?;
+        let result = netfilter.generation().and_then(|number| self.update_nft(&mut netfilter, number));
+        let infos: Vec<_> = legacy::tables().iter().filter_map(|table| legacy::info(table).ok()).collect();
+        let is_large = infos.iter().map(Info::size).sum::<usize>() > SMALL_TABLES;
+        let is_same =
+            self.legacy_seen.as_ref().is_some_and(|(seen, at)| *seen == infos && at.elapsed() < MAX_REST);
+        let result =
+            if is_large && is_same { result } else { result.and(View::new(self, &mut netfilter).map(drop)) };
+
+        // Time on the processor, so that a busy node does not make a cheap look seem costly.
+        self.rest_until = Some(start + (thread_time() * REST_FACTOR).min(MAX_REST));
+        match result {
+            Err(Error::Changing) => Ok(()),
+            other => other,
+        }
+    }
+
+    fn check_identity(&mut self) {
+        let mut cookie = [0; 8];
+        let asked = legacy::socket(AddressFamily::INET).and_then(|socket| {
+            legacy::socket_option(&socket, libc::SOL_SOCKET, libc::SO_NETNS_COOKIE, &mut cookie)
+        });
+        if asked.is_ok() && cookie != self.cookie {
+            *self = Self { cookie, ..Self::default() };
+        }
+    }
+
+    fn update_nft(&mut self, netfilter: &mut Netfilter, number: Option<u32>) -> Result<(), Error> {
+        if number == self.nft.number {
+            self.nft_ages.confirm(Timestamp::now());
+            return Ok(());
+        }
+        self.nft = Generation::default();
+        let mut present = Vec::new();
+        let snapshot = nft::read(netfilter, &mut present)?;
+        if netfilter.generation()? != number {
+            return Err(Error::Changing);
+        }
+        self.nft_ages.update(present.into_iter(), Timestamp::now());
+        self.nft = Generation { number, snapshot, ..Generation::default() };
+        Ok(())
+    }
+}
+
+/// The processor time of this thread, which was started for this one call.
+fn thread_time() -> Duration {
+    rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
+
+pub struct View<'a> {
+    memory: &'a mut Memory,
+    netfilter: &'a mut Netfilter,
+    bases: Arc<[BaseChain]>,
+    /// Legacy tables and ipsets announce no change, so each call reads them anew.
+    legacy_tables: Vec<LegacyTable>,
+    legacy: Snapshot,
+    legacy_chains: Named<Chain>,
+    ipsets: HashMap<String, Option<Arc<IpSet>>>,
+    volatile: Named<Elements>,
+}
+
+impl<'a> View<'a> {
+    fn new(memory: &'a mut Memory, netfilter: &'a mut Netfilter) -> Result<Self, Error> {
+        let (mut infos, mut legacy_tables) = (Vec::new(), Vec::new());
+        for table in legacy::tables() {
+            let read = legacy::info(&table)
+                .and_then(|info| Ok((legacy::read_table(&table, &info, netfilter)?, info)));
+            match read {
+                Ok((table, info)) => {
+                    legacy_tables.push(table);
+                    infos.push(info);
+                }
+                Err(error @ Error::Read { .. }) => netfilter.problems.push(error.to_string()),
+                Err(error) => return Err(error),
+            }
+        }
+        let mut present = Vec::new();
+        let legacy = legacy::snapshot(&legacy_tables, netfilter, &mut present);
+        memory.legacy_ages.update(present.into_iter(), Timestamp::now());
+        memory.legacy_seen = Some((infos, Instant::now()));
+        let bases = memory.nft.snapshot.bases.iter().chain(&legacy.bases).cloned().collect();
+        let (legacy_chains, ipsets, volatile) = Default::default();
+        Ok(Self { memory, netfilter, bases, legacy_tables, legacy, legacy_chains, ipsets, volatile })
+    }
+
+    pub fn inventory(&mut self) -> Inventory {
+        let snapshots = [&self.memory.nft.snapshot, &self.legacy];
+        let holdings = snapshots.iter().flat_map(|snapshot| &snapshot.holdings);
+        let holdings =
+            holdings.map(|(&(backend, owner), &rules)| Holding { backend, owner, rules }).collect();
+        let mut unreadable = [&self.memory.nft.snapshot.problems[..], &self.netfilter.problems].concat();
+        unreadable.sort();
+        unreadable.dedup();
+        Inventory { holdings, unreadable }
+    }
+
+    /// The tables and names of all chains, the per-Service ones too.
+    pub fn chain_names(&mut self) -> Result<Vec<(Arc<Table>, String)>, Error> {
+        let mut names = Vec::new();
+        if self.memory.nft.number.is_some() {
+            for (table, headings) in nft::catalogue(self.netfilter)? {
+                names.extend(headings.into_iter().map(|(name, _)| (table.clone(), name)));
+            }
+        }
+        for legacy in &self.legacy_tables {
+            names.extend(legacy.chain_names().map(|name| (legacy.table.clone(), name.to_owned())));
+        }
+        Ok(names)
+    }
+
+    fn read_chain(&mut self, table: &Arc<Table>, name: &str) -> Result<Chain, Error> {
+        let Some(legacy) = self.legacy_tables.iter().find(|legacy| legacy.table == *table) else {
+            return nft::chain(self.netfilter, table, name);
+        };
+        let index = legacy.chain_names().position(|each| each == name);
+        index
+            .and_then(|index| legacy.chain(index, &mut self.netfilter.references(table)))
+            .ok_or(Error::Changing)
+    }
+
+    fn chains_read(&mut self, table: &Table) -> &mut Named<Chain> {
+        if table.backend == Backend::IptablesLegacy {
+            &mut self.legacy_chains
+        } else {
+            &mut self.memory.nft.chains
+        }
+    }
+}
+
+impl Library for View<'_> {
+    fn base_chains(&self) -> Arc<[BaseChain]> {
+        self.bases.clone()
+    }
+
+    fn chain(&mut self, table: &Arc<Table>, name: &str) -> Result<Arc<Chain>, Error> {
+        if let Some(chain) =
+            self.memory.nft.snapshot.chain(table, name).or_else(|| self.legacy.chain(table, name))
+        {
+            return Ok(chain);
+        }
+        let key = (table.clone(), name.to_owned());
+        if let Some(chain) = self.chains_read(table).get(&key) {
+            return Ok(chain.clone());
+        }
+        let chain = Arc::new(self.read_chain(table, name)?);
+        self.chains_read(table).insert(key, chain.clone());
+        Ok(chain)
+    }
+
+    fn elements(&mut self, table: &Arc<Table>, set: &Set) -> Result<Arc<Elements>, Error> {
+        let known = if set.is_volatile() { &mut self.volatile } else { &mut self.memory.nft.elements };
+        let key = (table.clone(), set.name.clone());
+        if let Some(elements) = known.get(&key) {
+            return Ok(elements.clone());
+        }
+        let elements = Arc::new(self.netfilter.elements(table, set)?);
+        known.insert(key, elements.clone());
+        Ok(elements)
+    }
+
+    fn ipset(&mut self, name: &str) -> Option<Arc<IpSet>> {
+        self.ipsets
+            .entry(name.to_owned())
+            .or_insert_with(|| self.netfilter.ipset(name).ok().map(Arc::new))
+            .clone()
+    }
+
+    fn appeared(&self, fingerprint: Fingerprint) -> Option<Timestamp> {
+        self.memory.nft_ages.appeared(fingerprint).or_else(|| self.memory.legacy_ages.appeared(fingerprint))
+    }
+}

@@ -1,0 +1,154 @@
+//! One model for the rules of nftables, iptables-nft and legacy iptables.
+
+mod bits;
+mod ipset;
+mod set;
+mod statement;
+mod value;
+
+use std::sync::Arc;
+
+use tracer_evidence::rules::{Backend, Owner};
+
+pub use bits::{Bits, Truth};
+pub use ipset::{Dimension, IpSet, Member};
+pub use set::{Element, Elements, Mapping, Set};
+pub use statement::{Extension, Limit, Log, Nat, NatKind, Operator, Reject, Span, Statement, Test, Verdict};
+pub use value::{Chooser, Header, Value, ct, fib, meta};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Family {
+    Ip,
+    Ip6,
+    Inet,
+    Bridge,
+    Netdev,
+}
+
+impl Family {
+    const ALL: [Self; 5] = [Self::Ip, Self::Ip6, Self::Inet, Self::Bridge, Self::Netdev];
+
+    /// Its `NFPROTO_` number.
+    pub fn number(self) -> u8 {
+        match self {
+            Self::Inet => 1,
+            Self::Ip => 2,
+            Self::Netdev => 5,
+            Self::Bridge => 7,
+            Self::Ip6 => 10,
+        }
+    }
+
+    pub fn from_number(number: u8) -> Option<Self> {
+        Self::ALL.into_iter().find(|family| family.number() == number)
+    }
+
+    pub fn of_ip(ipv6: bool) -> Self {
+        if ipv6 { Self::Ip6 } else { Self::Ip }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ip => "ip",
+            Self::Ip6 => "ip6",
+            Self::Inet => "inet",
+            Self::Bridge => "bridge",
+            Self::Netdev => "netdev",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Table {
+    pub backend: Backend,
+    pub family: Family,
+    pub name: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hook {
+    Ingress,
+    Prerouting,
+    Input,
+    Forward,
+    Output,
+    Postrouting,
+    Egress,
+}
+
+impl Hook {
+    pub fn from_number(family: Family, number: u32) -> Option<Self> {
+        use Hook::*;
+        let hooks: &[Self] = match family {
+            Family::Netdev => &[Ingress, Egress],
+            _ => &[Prerouting, Input, Forward, Output, Postrouting, Ingress],
+        };
+        hooks.get(number as usize).copied()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ChainKind {
+    Filter,
+    /// Sees only the first packet of a flow.
+    Nat,
+    /// A change of mark or address has the packet routed again.
+    Route,
+}
+
+/// Where a chain is attached to the kernel.
+#[derive(Clone, Debug)]
+pub struct BaseChain {
+    pub table: Arc<Table>,
+    pub name: String,
+    pub hook: Hook,
+    pub priority: i32,
+    pub kind: ChainKind,
+    /// Whether its policy is drop.
+    pub drops: bool,
+    /// For ingress and egress.
+    pub devices: Vec<String>,
+    /// Grows with each new chain of a table.
+    pub handle: u64,
+    /// The firewall that manages the table's base chains, if one does.
+    pub manager: Owner,
+}
+
+#[derive(Debug)]
+pub struct Chain {
+    pub table: Arc<Table>,
+    pub name: String,
+    pub rules: Vec<Rule>,
+}
+
+#[derive(Debug)]
+pub struct Rule {
+    pub handle: Option<u64>,
+    pub statements: Box<[Statement]>,
+    /// nft's own kind of comment. That of iptables is a match.
+    pub note: Option<Box<str>>,
+}
+
+impl Rule {
+    pub fn comment(&self) -> Option<&str> {
+        self.note.as_deref().or_else(|| {
+            self.flattened().find_map(|statement| match statement {
+                Statement::Comment(text) => Some(&**text),
+                _ => None,
+            })
+        })
+    }
+
+    /// Its statements, with each iptables extension replaced by what it does.
+    pub fn flattened(&self) -> impl Iterator<Item = &Statement> {
+        self.statements.iter().flat_map(Statement::parts)
+    }
+
+    /// The chain that it jumps or goes to.
+    pub fn target(&self) -> Option<&str> {
+        match self.statements.last()? {
+            Statement::Verdict(Verdict::Jump(chain) | Verdict::Goto(chain)) => Some(chain),
+            _ => None,
+        }
+    }
+}
