@@ -21,6 +21,7 @@ const PROBE_SECONDS: u32 = 5;
 /// Until when datagrams to each client port, modulo the table's size, may be replies to a probe.
 static mut PROBED_PORTS: [u32; PROBED_PORT_BUCKETS] = [0; PROBED_PORT_BUCKETS];
 
+/// The port is in network order. Older verifiers lose the index's bounds in a byte swap.
 #[inline(always)]
 fn probe_deadline(port: u16) -> &'static mut u32 {
     // SAFETY: the index is within the table. A race can only replace one whole word.
@@ -35,7 +36,7 @@ pub fn seconds(nanos: u64) -> u32 {
 
 #[inline(always)]
 pub fn expect_reply(client_port: u16, now: u64) {
-    *probe_deadline(client_port) = seconds(now) + PROBE_SECONDS;
+    *probe_deadline(client_port.to_be()) = seconds(now) + PROBE_SECONDS;
 }
 
 #[inline(always)]
@@ -85,7 +86,11 @@ fn watched_interface(skb: Skb) -> Option<u32> {
 
 enum Glance {
     Boring,
-    Datagram { empty: bool, destination_port: u16 },
+    /// The port is in network order.
+    Datagram {
+        empty: bool,
+        destination_port: u16,
+    },
     Notable,
 }
 
@@ -156,12 +161,12 @@ fn glance_at_transport(
     const GRE: u8 = 47;
     const ESP: u8 = 50;
     const IP_IN_IP: u8 = 4;
-    let word = |offset: usize| u16::from_be_bytes([byte(start + offset), byte(start + offset + 1)]);
+    let word = |offset: usize| u16::from_ne_bytes([byte(start + offset), byte(start + offset + 1)]);
     if protocol == TCP {
         let ordinary = holds(start + TCP_PREFIX) && byte(start + 13) & (TCP_SYN | TCP_RST) == 0;
         if ordinary { Glance::Boring } else { Glance::Notable }
     } else if protocol == UDP && holds(start + UDP_HEADER) {
-        Glance::Datagram { empty: usize::from(word(4)) == UDP_HEADER, destination_port: word(2) }
+        Glance::Datagram { empty: word(4) == (UDP_HEADER as u16).to_be(), destination_port: word(2) }
     } else if matches!(protocol, IP_IN_IP | GRE | ESP) {
         Glance::Boring
     } else {
