@@ -6,6 +6,7 @@ use kube::config::KubeConfigOptions;
 use kube::{Client, Config};
 
 use crate::error::{Error, Request, Result};
+use crate::self_signed;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -22,7 +23,9 @@ impl Server {
         // Watches retry by themselves, and a question is better told the cause than kept waiting.
         config.default_retry = false;
         let address = config.cluster_url.to_string().trim_end_matches('/').to_owned();
-        let client = Client::try_from(config).map_err(|cause| Error::BadConfiguration(cause.to_string()))?;
+        let client =
+            self_signed::client(&config).transpose().unwrap_or_else(|| Ok(Client::try_from(config)?));
+        let client = client.map_err(|cause| Error::BadConfiguration(cause.to_string()))?;
         Ok(Self { client, address })
     }
 

@@ -13,6 +13,7 @@ mod health;
 mod index;
 mod pods;
 mod secret;
+mod self_signed;
 mod watch;
 mod workload;
 

@@ -27,6 +27,7 @@ macro_rules! requests {
     ($($(#[$doc:meta])* $name:ident { $($field:ident: $kind:ty),* } -> $answer:ty;)*) => {
         #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
         #[serde(rename_all = "kebab-case")]
+        #[expect(clippy::large_enum_variant, reason = "requests are few and short-lived")]
         pub enum Request {
             $($name($name),)*
         }
