@@ -62,7 +62,8 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [tracer-ca]
-    verbs: [get]
+    # `update` fills a Secret that exists but is empty.
+    verbs: [get, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -153,6 +154,7 @@ spec:
                 - SYS_ADMIN # enter pods' network namespaces; it also covers BPF and PERFMON
                 - NET_ADMIN # attach to interfaces; read nftables, ipsets and conntrack
                 - NET_RAW # read legacy iptables
+                - NET_BROADCAST # hear of address changes inside pods
                 - SYS_PTRACE # open other processes' namespaces and root directories
                 - DAC_READ_SEARCH # read a pod's hosts and resolv.conf, whoever owns them
                 - SETUID # probe as the pod's user
