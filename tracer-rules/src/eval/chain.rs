@@ -28,13 +28,14 @@ impl Run<'_> {
     pub fn base_chain(&mut self, base: &BaseChain) -> Result<(), Halt> {
         (self.family, self.kind) = (base.table.family, base.kind);
         let chain = self.library.chain(&base.table, &base.name)?;
-        let destination = self.destination();
+        let routed_by = |run: &Self| (run.mark.bits.as_word(), run.destination().ip());
+        let before = routed_by(self);
         let accepted = self.walk(&chain)?;
         if !accepted && base.drops {
             self.marked_by = None;
             return Err(self.stop(&chain, None, None, Action::Drop));
         }
-        if base.kind == ChainKind::Route || self.destination() != destination {
+        if base.kind == ChainKind::Route && routed_by(self) != before {
             self.routing_mark = self.mark.bits.as_word();
         }
         Ok(())

@@ -117,7 +117,10 @@ impl Run<'_> {
             (Direction::Reply, false) => entry.original.client,
         };
         if is_changed {
-            *self.end_mut(source) = to;
+            let before = std::mem::replace(self.end_mut(source), to);
+            if !source && before.ip() != to.ip() {
+                self.routing_mark = self.mark.bits.as_word();
+            }
         }
         Ok(())
     }

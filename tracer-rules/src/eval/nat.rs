@@ -96,7 +96,6 @@ impl Run<'_> {
             Some(entry) => entry.translated.server = to,
             None => {}
         }
-        self.routing_mark = self.mark.bits.as_word();
         Ok(true)
     }
 

@@ -59,7 +59,9 @@ impl Printer<'_> {
     fn compare(&mut self, value: &Value, operator: Operator, data: &[u8]) -> String {
         let (text, of) = self.value(value, &[]);
         let explicit = matches!(value, Value::Masked { .. }) || matches!(of.kind, Kind::Flags(_));
-        format!("{text} {}{}", symbol(operator, explicit), of.show(data, self.links))
+        let is_prefix = matches!(of.kind, Kind::Ipv4 | Kind::Ipv6) && data.len() < of.len;
+        let prefix = if is_prefix { format!("/{}", 8 * data.len()) } else { String::new() };
+        format!("{text} {}{}{prefix}", symbol(operator, explicit), of.show(data, self.links))
     }
 
     /// nft compares neighbouring fields at once, and of a prefix of whole bytes only those.
@@ -75,13 +77,10 @@ impl Printer<'_> {
             let &(_, len, _, kind) = self.fields(header).1.iter().find(|field| field.0 == offset)?;
             let field = Value::Payload { header, offset, len };
             let (own, rest) = data.split_at(len.min(data.len()));
-            texts.push(match kind {
-                _ if own.len() == len => self.compare(&field, operator, own),
-                Kind::Ipv4 | Kind::Ipv6 => {
-                    format!("{}/{}", self.compare(&field, operator, own), 8 * own.len())
-                }
-                _ => return None,
-            });
+            if own.len() < len && !matches!(kind, Kind::Ipv4 | Kind::Ipv6) {
+                return None;
+            }
+            texts.push(self.compare(&field, operator, own));
             (offset, data) = (offset + len, rest);
         }
         Some(texts.join(" "))
