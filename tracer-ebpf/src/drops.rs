@@ -150,7 +150,8 @@ fn attempt(work: &Work, here: u32) -> Option<&'static mut Handshake> {
         None
     } else if work.is_reply() {
         let opening = |entry: &Handshake| entry.ending != ending::ACCEPTED || work.kind() != segment::RESET;
-        handshakes::answered(work, here).filter(|entry| entry.awaits_answer != 0 && opening(entry))
+        handshakes::answered(work, here)
+            .filter(|entry| entry.awaits_answer != 0 && opening(entry) && handshakes::may_answer(work, entry))
     } else if routine || !matches!(work.kind(), segment::SYN | segment::EMPTY_DATAGRAM | segment::DATAGRAM) {
         None
     } else {

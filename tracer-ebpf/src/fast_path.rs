@@ -21,9 +21,11 @@ const PROBE_SECONDS: u32 = 5;
 /// Until when datagrams to each client port, modulo the table's size, may be replies to a probe.
 static mut PROBED_PORTS: [u32; PROBED_PORT_BUCKETS] = [0; PROBED_PORT_BUCKETS];
 
-/// The port is in network order. Older verifiers lose the index's bounds in a byte swap.
+/// The port is in network order.
 #[inline(always)]
 fn probe_deadline(port: u16) -> &'static mut u32 {
+    // Keeps the compiler from masking before a byte swap, in which older verifiers lose the bounds.
+    let port = kernel::volatile(&port);
     // SAFETY: the index is within the table. A race can only replace one whole word.
     unsafe { &mut *(&raw mut PROBED_PORTS).cast::<u32>().add(usize::from(port) % PROBED_PORT_BUCKETS) }
 }

@@ -2,7 +2,7 @@
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
-use tracer_common::limits::{STRAY_SLOT, WAYS, handshakes_in, handshakes_start};
+use tracer_common::limits::{STRAY_SLOT, WAYS, WIDE_SLOTS, handshakes_in, handshakes_start};
 use tracer_common::packet::{Flow, TCP, segment};
 use tracer_common::tables::{Handshake, ending};
 
@@ -67,6 +67,13 @@ pub fn answered(work: &Work, slot: u32) -> Found {
     let sequence = work.event.sighting.sequence;
     find(&work.event.first, slot)
         .filter(|entry| entry.first.protocol != TCP || sequence.wrapping_sub(entry.sequence) <= SYN_DATA)
+}
+
+/// Of the pods, only the one that got the request may answer it, or the client on its own loopback.
+#[inline(always)]
+pub fn may_answer(work: &Work, entry: &Handshake) -> bool {
+    let got_request = entry.exit_ifindex != 0 && work.source_ifindex == entry.exit_ifindex;
+    work.source < WIDE_SLOTS || work.source == entry.slot || got_request
 }
 
 /// The attempt that this request belongs to, if it is known. It is never another origin's.

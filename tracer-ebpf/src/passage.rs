@@ -103,9 +103,7 @@ fn awaits_answer(entry: &Handshake) -> bool {
 fn answer_entered(work: &mut Work) {
     let Some(entry) = handshakes::answered(work, NODE_SLOT) else { return };
     let sighting = &work.event.sighting;
-    // Only the pod that got the request may answer it.
-    let entitled = sighting.ifindex == entry.exit_ifindex || work.source < WIDE_SLOTS;
-    if !entitled || !awaits_answer(entry) || verdict(work) == ending::PENDING {
+    if !handshakes::may_answer(work, entry) || !awaits_answer(entry) || verdict(work) == ending::PENDING {
         return;
     }
     entry.answer = sighting.segment;
