@@ -5,12 +5,13 @@ use tracer_common::limits::MAX_WATCHES;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(
-        "not allowed to load eBPF programs: run the agent as root, with the capabilities SYS_ADMIN and NET_ADMIN"
+        "not allowed to load eBPF programs: run the agent as root, with the capabilities SYS_ADMIN and \
+         NET_ADMIN"
     )]
     NotPermitted,
     #[error(
-        "cannot read the kernel's BTF at /sys/kernel/btf/vmlinux ({0}): mount /sys, and use Linux 5.10 or later \
-         built with CONFIG_DEBUG_INFO_BTF=y"
+        "cannot read the kernel's BTF at /sys/kernel/btf/vmlinux ({0}): mount /sys, and use Linux 5.10 or \
+         later built with CONFIG_DEBUG_INFO_BTF=y"
     )]
     NoBtf(io::Error),
     #[error("this kernel's BTF lacks {0}: use Linux 5.10 or later, or report the kernel's version as a bug")]

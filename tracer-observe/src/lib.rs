@@ -15,6 +15,7 @@ mod observer;
 mod programs;
 mod queries;
 mod roster;
+mod sources;
 mod state;
 mod symbols;
 mod watches;

@@ -1,4 +1,4 @@
-//! Gives each origin a slot, tells the programs which namespaces and interfaces are this node's, and names them.
+//! Gives each origin a slot, tells the programs which namespaces and interfaces are ours, and names them.
 
 use std::collections::{HashMap, VecDeque};
 use std::net::IpAddr;

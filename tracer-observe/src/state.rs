@@ -9,7 +9,6 @@ use aya::maps::{Array, MapData, RingBuf};
 use tokio::sync::mpsc::Sender;
 use tokio::sync::mpsc::error::TrySendError;
 use tracer_common::layout::ConntrackLayout;
-use tracer_common::limits::NARROW_SLOTS;
 use tracer_common::tables::{Event, Fold};
 use tracer_evidence::packet::{Failure, Origin, Source};
 
@@ -27,8 +26,6 @@ use crate::symbols::Symbols;
 use crate::watches::Watches;
 
 const ACCOUNTING_INTERVAL_NANOS: u64 = 10_000_000_000;
-/// How many names one sentence lists.
-const MAX_LISTED: usize = 5;
 
 pub struct State {
     pub decoder: Decoder,
@@ -38,7 +35,8 @@ pub struct State {
     /// The interfaces that have no program, by the reason.
     pub left_alone: BTreeMap<String, Vec<String>>,
     /// One for each program.
-    programs: Vec<Source>,
+    pub programs: Vec<Source>,
+    pub losses: Losses,
     failure_ring: RingBuf<MapData>,
     watch_ring: RingBuf<MapData>,
     fold_table: Array<MapData, Fold>,
@@ -47,7 +45,6 @@ pub struct State {
     /// The map that waits for conntrack's offsets, until it has them.
     unset_conntrack: Option<Array<MapData, ConntrackLayout>>,
     conntrack_unreadable: bool,
-    losses: Losses,
 }
 
 impl State {
@@ -128,6 +125,11 @@ impl State {
         self.conntrack_unreadable = map.zip(layout).is_none_or(|(mut map, it)| map.set(0, it, 0).is_err());
     }
 
+    pub fn is_blind_to_nat(&self) -> bool {
+        let loaded = || Path::new("/sys/module/nf_conntrack").exists();
+        self.conntrack_unreadable || (self.unset_conntrack.is_some() && loaded())
+    }
+
     fn pass_on(&mut self, tally: &Tally) {
         let Some(failure) = self.decoder.failure(&tally.event) else { return };
         let failure = Failure { count: tally.count, ..failure };
@@ -145,41 +147,6 @@ impl State {
             self.losses.add("found the agent's queue full".into(), failure.count, clock::monotonic());
         }
     }
-
-    /// Whether every packet on the node's pod interfaces and uplinks, and every drop, can be seen.
-    pub fn sees_everything(&self) -> bool {
-        self.programs.iter().all(|program| program.problem.is_none())
-            && self.left_alone.is_empty()
-            && self.decoder.roster.unwatched == 0
-            && !self.is_blind_to_nat()
-    }
-
-    fn is_blind_to_nat(&self) -> bool {
-        let loaded = || Path::new("/sys/module/nf_conntrack").exists();
-        self.conntrack_unreadable || (self.unset_conntrack.is_some() && loaded())
-    }
-
-    pub fn sources(&mut self) -> Vec<Source> {
-        self.find_conntrack();
-        self.losses.update(&self.decoder.roster, clock::monotonic());
-        let unwatched = self.decoder.roster.unwatched;
-        let left_alone = self.left_alone.iter().map(|(reason, names)| format!("{} ({reason})", list(names)));
-        let left_alone: Vec<_> = left_alone.collect();
-        let losses = self.losses.recent();
-        let sources = [
-            ("interfaces", !left_alone.is_empty(), format!("cannot see packets on {}", left_alone.join(", nor on "))),
-            ("pods", unwatched > 0, format!("cannot see {unwatched} pods or interfaces: there is room for {NARROW_SLOTS} pods")),
-            ("conntrack", self.is_blind_to_nat(), "cannot follow NAT: the kernel has no BTF for nf_conntrack".into()),
-            ("drop reasons", self.decoder.reasons.is_empty(), "cannot say why a packet was dropped, only where: that needs Linux 5.17".into()),
-            ("kernel symbols", self.decoder.symbols.is_empty(), "cannot name the function that dropped a packet: give the agent the capability SYSLOG, and keep kernel.kptr_restrict below 2".into()),
-            ("failure events", !losses.is_empty(), format!("some failures were only counted: {}", list(&losses))),
-        ];
-        let source = |(name, broken, problem): (&str, bool, String)| Source {
-            name: name.into(),
-            problem: broken.then_some(problem),
-        };
-        self.programs.iter().cloned().chain(sources.map(source)).collect()
-    }
 }
 
 fn next_event(ring: &mut RingBuf<MapData>) -> Option<Event> {
@@ -187,11 +154,4 @@ fn next_event(ring: &mut RingBuf<MapData>) -> Option<Event> {
     let bytes = item.first_chunk::<{ size_of::<Event>() }>()?;
     // SAFETY: there are enough bytes, and any bytes make an `Event`.
     Some(unsafe { bytes.as_ptr().cast::<Event>().read_unaligned() })
-}
-
-fn list(items: &[String]) -> String {
-    match items.split_at_checked(MAX_LISTED) {
-        Some((shown, rest)) if !rest.is_empty() => format!("{} and {} more", shown.join(", "), rest.len()),
-        _ => items.join(", "),
-    }
 }

@@ -1,0 +1,64 @@
+//! What can and cannot be seen.
+
+use tracer_common::limits::NARROW_SLOTS;
+use tracer_evidence::packet::Source;
+
+use crate::clock;
+use crate::state::State;
+
+/// How many names one sentence lists.
+const MAX_LISTED: usize = 5;
+
+const NO_NAT: &str = "cannot follow NAT: the kernel has no BTF for nf_conntrack";
+const NO_REASONS: &str = "cannot say why a packet was dropped, only where: that needs Linux 5.17";
+const NO_SYMBOLS: &str = "cannot name the function that dropped a packet: give the agent the capability \
+                          SYSLOG, and keep kernel.kptr_restrict below 2";
+
+impl State {
+    /// Whether every packet on the node's pod interfaces and uplinks, and every drop, can be seen.
+    pub fn sees_everything(&self) -> bool {
+        self.programs.iter().all(|program| program.problem.is_none())
+            && self.left_alone.is_empty()
+            && self.decoder.roster.unwatched == 0
+            && !self.is_blind_to_nat()
+    }
+
+    pub fn sources(&mut self) -> Vec<Source> {
+        self.find_conntrack();
+        self.losses.update(&self.decoder.roster, clock::monotonic());
+        let others = [
+            ("interfaces", self.interfaces_problem()),
+            ("pods", self.pods_problem()),
+            ("conntrack", self.is_blind_to_nat().then(|| NO_NAT.into())),
+            ("drop reasons", self.decoder.reasons.is_empty().then(|| NO_REASONS.into())),
+            ("kernel symbols", self.decoder.symbols.is_empty().then(|| NO_SYMBOLS.into())),
+            ("failure events", self.losses_problem()),
+        ];
+        let others = others.map(|(name, problem)| Source { name: name.into(), problem });
+        self.programs.iter().cloned().chain(others).collect()
+    }
+
+    fn interfaces_problem(&self) -> Option<String> {
+        let groups: Vec<_> =
+            self.left_alone.iter().map(|(reason, names)| format!("{} ({reason})", list(names))).collect();
+        (!groups.is_empty()).then(|| format!("cannot see packets on {}", groups.join(", nor on ")))
+    }
+
+    fn pods_problem(&self) -> Option<String> {
+        let count = self.decoder.roster.unwatched;
+        (count > 0)
+            .then(|| format!("cannot see {count} pods or interfaces: {NARROW_SLOTS} pods is the limit"))
+    }
+
+    fn losses_problem(&self) -> Option<String> {
+        let losses = self.losses.recent();
+        (!losses.is_empty()).then(|| format!("some failures were only counted: {}", list(&losses)))
+    }
+}
+
+fn list(items: &[String]) -> String {
+    match items.split_at_checked(MAX_LISTED) {
+        Some((shown, rest)) if !rest.is_empty() => format!("{} and {} more", shown.join(", "), rest.len()),
+        _ => items.join(", "),
+    }
+}
