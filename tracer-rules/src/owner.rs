@@ -110,7 +110,7 @@ pub fn of_rule(chain: &Chain, index: usize, manager: Owner) -> Owner {
             .or((manager == Firewalld && is_firewalld(name)).then_some(Firewalld))
     };
     by_name(&chain.name)
-        .or_else(|| by_prefix(COMMENTS, rule.comment()?))
+        .or_else(|| rule.comments().find_map(|comment| by_prefix(COMMENTS, comment)))
         .or_else(|| by_name(rule.target()?))
         .or_else(|| serves_docker_bridge(rule).then_some(Docker))
         .or_else(|| (manager == Firewalld && is_final_reject(chain, index)).then_some(Firewalld))

@@ -61,8 +61,8 @@ impl LegacyTable {
                 chain.rules.end = entry.offset;
             }
         }
-        // A heading also ends the table.
-        chains.pop();
+        // A heading with nothing after it ends the table.
+        chains.pop_if(|chain| chain.rules.start == this.entries.len());
         this.chains = chains;
         this
     }

@@ -40,7 +40,7 @@ impl<'a> Run<'a> {
 
     fn route(&self, arrived_by: Option<&str>) -> Result<Route, Halt> {
         let (to, from) = (self.destination().ip(), Some(self.source().ip()));
-        let mark = if arrived_by.is_some() { self.mark.bits.as_word() } else { self.routing_mark };
+        let mark = self.routing_mark;
         Ok(self.around.route(Lookup { to, from, arrived_by: arrived_by.map(str::to_owned), mark })?)
     }
 
@@ -50,6 +50,7 @@ impl<'a> Run<'a> {
     }
 
     fn route_onwards(&mut self, device: &str) -> Result<Ending, Halt> {
+        self.routing_mark = self.mark.bits.as_word();
         match self.route(Some(device))? {
             Route::Local | Route::Broadcast => self.deliver(device),
             Route::Out { interface, .. } => {

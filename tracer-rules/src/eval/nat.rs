@@ -140,9 +140,11 @@ impl Run<'_> {
         };
         Ok(match (&self.place.input, &self.place.output) {
             (_, Some(Port::Named(output))) if masquerade => {
-                let lookup = Lookup { mark: self.mark.bits.as_word(), ..Lookup::to(self.destination().ip()) };
+                let lookup = Lookup { mark: self.routing_mark, ..Lookup::to(self.destination().ip()) };
                 match self.around.route(lookup)? {
-                    Route::Out { source: Some(source), .. } => Some(source),
+                    Route::Out { interface, source: Some(source), .. } if interface == *output => {
+                        Some(source)
+                    }
                     Route::Local => Some(self.destination().ip()),
                     _ => first_on(output),
                 }

@@ -130,13 +130,17 @@ pub struct Rule {
 }
 
 impl Rule {
+    /// The last one, since Calico puts a hash first and its words after.
     pub fn comment(&self) -> Option<&str> {
-        self.note.as_deref().or_else(|| {
-            self.flattened().find_map(|statement| match statement {
-                Statement::Comment(text) => Some(&**text),
-                _ => None,
-            })
-        })
+        self.comments().last()
+    }
+
+    pub fn comments(&self) -> impl Iterator<Item = &str> {
+        let matches = self.flattened().filter_map(|statement| match statement {
+            Statement::Comment(text) => Some(&**text),
+            _ => None,
+        });
+        matches.chain(self.note.as_deref())
     }
 
     /// Its statements, with each iptables extension replaced by what it does.

@@ -5,15 +5,17 @@ use crate::model::{Header, Operator, Test, Value, meta};
 use crate::print::iptables::{span, tcp_flags};
 use crate::print::mac_address;
 
+const BOTH_PORTS: u32 = 3;
+
 fn port_range(source: bool, from: u16, to: u16) -> Test {
     Test::range(Value::port(source), &from.to_be_bytes(), &to.to_be_bytes())
 }
 
 /// The two ranges of ports that `tcp`, `udp` and `sctp` begin with.
-fn ports(xt: &mut Xt<'_>, offsets: [usize; 2], negated: u32) -> Option<()> {
+fn ports(xt: &mut Xt<'_>, offsets: [usize; 2], present: u32, negated: u32) -> Option<()> {
     for (offset, option, bit) in [(offsets[0], "--sport", 1), (offsets[1], "--dport", 2)] {
         let (from, to, negated) = (xt.u16(offset)?, xt.u16(offset + 2)?, negated & bit != 0);
-        if negated || (from, to) != (0, u16::MAX) {
+        if present & bit != 0 && (negated || (from, to) != (0, u16::MAX)) {
             xt.condition(
                 negated,
                 format_args!("{option} {}", span(from, to, ':')),
@@ -25,20 +27,21 @@ fn ports(xt: &mut Xt<'_>, offsets: [usize; 2], negated: u32) -> Option<()> {
 }
 
 pub fn udp(xt: &mut Xt<'_>) -> Option<()> {
-    ports(xt, [0, 4], xt.u8(8)?.into())
+    ports(xt, [0, 4], BOTH_PORTS, xt.u8(8)?.into())
 }
 
 pub fn sctp(xt: &mut Xt<'_>) -> Option<()> {
     const CHUNK_TYPES: u32 = 4;
-    if xt.u32(284)? & CHUNK_TYPES != 0 {
+    let present = xt.u32(280)?;
+    if present & CHUNK_TYPES != 0 {
         return None;
     }
-    ports(xt, [4, 0], xt.u32(288)?)
+    ports(xt, [4, 0], present, xt.u32(284)?)
 }
 
 pub fn tcp(xt: &mut Xt<'_>) -> Option<()> {
     let (option, mask, flags, negated) = (xt.u8(8)?, xt.u8(9)?, xt.u8(10)?, xt.u8(11)?);
-    ports(xt, [0, 4], negated.into())?;
+    ports(xt, [0, 4], BOTH_PORTS, negated.into())?;
     if option != 0 {
         xt.condition(negated & 8 != 0, format_args!("--tcp-option {option}"), Test::Undecidable("".into()));
     }

@@ -85,6 +85,8 @@ impl Printer<'_> {
                 (format!("{key} map {}", self.set(map, &types, expected)), given)
             }
             Value::Part { of, .. } => self.value(of, expected),
+            // Of these, only the fields of options are so short.
+            Value::Opaque { text, len: ..=2 } => (text.to_string(), network(Kind::Integer)),
             Value::Opaque { text, .. } => (text.to_string(), host(Kind::Integer)),
             Value::Xor(..) | Value::BridgePort { .. } | Value::HasBridgePort { .. } => {
                 ("[iptables value]".to_owned(), given)

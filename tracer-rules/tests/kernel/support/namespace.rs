@@ -1,6 +1,7 @@
 //! A throw-away network namespace with the engine in it.
 
 use std::io::Write;
+use std::os::fd::AsRawFd;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
@@ -19,6 +20,16 @@ pub fn in_new_namespace<T: Send>(work: impl FnOnce() -> T + Send) -> T {
         thread.join()
     });
     joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// Runs `work` on a thread in the network namespace of a process.
+pub fn beside<T: Send>(pid: u32, work: impl FnOnce() -> T + Send) -> T {
+    in_new_namespace(|| {
+        let namespace = std::fs::File::open(format!("/proc/{pid}/ns/net")).unwrap();
+        // SAFETY: it takes no pointer, and moves only this thread.
+        assert_eq!(unsafe { libc::setns(namespace.as_raw_fd(), libc::CLONE_NEWNET) }, 0);
+        work()
+    })
 }
 
 /// Gives a command its input, and returns its output. The words of `command` are split at spaces.
