@@ -10,15 +10,18 @@ mod prelude {
     pub use tracer_tests::settings::*;
 }
 
+mod beyond_nodes;
 mod causes;
 mod firewall_managers;
 mod firewalls;
 mod forms;
 mod guest;
+mod hairpins;
 mod kube_proxy;
 mod other_mode;
 mod policies;
 mod resilience;
+mod routes;
 mod services;
 mod sockets;
 mod standalone;

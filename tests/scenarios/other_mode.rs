@@ -6,8 +6,16 @@ use std::process::Command;
 
 use crate::prelude::*;
 
-/// The scenarios in which kube-proxy's own rules decide a packet's fate.
-const FILTERS: [&str; 4] = ["services::", "kube_proxy::", "causes::one_bad_replica", "causes::own_service"];
+/// The scenarios in which kube-proxy's own rules or the kind of network decide a packet's fate.
+const FILTERS: [&str; 7] = [
+    "hairpins::",
+    "routes::",
+    "beyond_nodes::unallocated",
+    "services::",
+    "kube_proxy::",
+    "causes::one_bad_replica",
+    "causes::own_service",
+];
 
 #[test]
 #[ignore = "needs root"]

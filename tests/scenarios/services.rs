@@ -26,7 +26,8 @@ fn port_not_exposed() -> Result<()> {
 fn udp_to_a_tcp_port() -> Result<()> {
     let s = Scenario::healthy()?;
     let call = s.call("shopper", "catalog:7100/udp");
-    call.gives(fault("timeout|refused", "service-protocol-mismatch").names(&["TCP"]))?;
+    // In iptables mode no node drops the datagram, and nothing says that it wanted a reply.
+    call.gives(fault("timeout|refused", "service-protocol-mismatch").names(&["TCP"]).not_in_tail())?;
     s.patch_service("catalog", json!({"ports": [{"port": 7100, "targetPort": 7180, "protocol": "UDP"}]}))?;
     call.works()
 }

@@ -15,6 +15,8 @@ pub const MAX_INTERFACES: u32 = 1024;
 
 /// How many neighbouring entries of a table one key may take.
 pub const WAYS: u32 = 4;
+/// A good handshake makes room as if it were this much older.
+pub const SUCCESS_HANDICAP_NANOS: u64 = 60_000_000_000;
 pub const WIDE_HANDSHAKES: u32 = 512;
 pub const NARROW_HANDSHAKES: u32 = 64;
 pub const HANDSHAKES: u32 = handshakes_start(SLOTS);

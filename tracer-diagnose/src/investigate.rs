@@ -120,7 +120,11 @@ fn to_address<'a>(
     inquiry
         .blind_spot(format!("no attempt on {address} was seen in the last minute, so the path is predicted"));
     let nodes = traffic::entry_nodes(predictor)?;
-    attempts::judge_all(predictor, &predictor.journeys(&nodes[0])?)
+    let mut judged = attempts::judge_all(predictor, &predictor.journeys(&nodes[0])?)?;
+    if let Some(first) = judged.first_mut().filter(|_| client.node.is_none()) {
+        first.findings.splice(0..0, findings::lost::never_arrived(predictor, &nodes)?);
+    }
+    Ok(judged)
 }
 
 fn as_warning(finding: Finding) -> Finding {

@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use tracer_evidence::Timestamp;
 use tracer_evidence::cluster::{Labels, Name};
+use tracer_evidence::net::Direction;
 
 /// How many items a sentence lists before it counts the rest.
 const MAX_LISTED: usize = 8;
@@ -46,6 +47,10 @@ pub fn span(from: Timestamp, to: Timestamp) -> String {
 
 pub fn millis(micros: u64) -> String {
     if micros < 1000 { "<1 ms".to_owned() } else { format!("{} ms", micros / 1000) }
+}
+
+pub fn packet(direction: Direction) -> &'static str {
+    if direction == Direction::Request { "the request" } else { "the reply" }
 }
 
 /// As kubectl's `-l` takes them.

@@ -2,7 +2,7 @@
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
-use tracer_common::limits::{STRAY_SLOT, WAYS, WIDE_SLOTS, handshakes_in, handshakes_start};
+use tracer_common::limits::{STRAY_SLOT, SUCCESS_HANDICAP_NANOS, WAYS, WIDE_SLOTS, handshakes_in, handshakes_start};
 use tracer_common::packet::{Flow, TCP, segment};
 use tracer_common::tables::{Handshake, ending};
 
@@ -12,8 +12,6 @@ use crate::sender;
 use crate::work::Work;
 
 const SHORTCUT_COUNT: u32 = 32768;
-/// A good handshake makes room as if it were this much older.
-const SUCCESS_HANDICAP_NANOS: u64 = 60_000_000_000;
 /// Two things that happen to a flow within this time happened to one packet.
 pub const MOMENT_NANOS: u64 = 100_000_000;
 /// How far past the SYN's number an answer may acknowledge, since Fast Open puts data in the SYN.

@@ -121,6 +121,9 @@ pub struct Link {
     pub master: Option<String>,
     pub up: bool,
     pub mtu: u32,
+    /// For a bridge's port, whether a frame may leave by the port that it came in by.
+    #[serde(default)]
+    pub hairpin: Option<bool>,
     pub addresses: Vec<IpNet>,
 }
 

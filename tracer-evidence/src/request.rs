@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cluster::{Holder, Lookup, Name, Node, Pod, PodList, Service};
 use crate::dns::Resolution;
-use crate::host::{Listener, Route, TcProgram, VirtualServer};
+use crate::host::{Link, Listener, Route, TcProgram, VirtualServer};
 use crate::net::{Flow, NetnsId, Protocol};
 use crate::packet::{Attempt, Conntrack, Trace, Watch};
 use crate::place::{NodeState, Place, Who};
@@ -83,6 +83,7 @@ requests! {
     Describe {} -> NodeState;
     Locate { who: Who } -> Lookup<Place>;
     ListListeners { netns: NetnsId } -> Vec<Listener>;
+    ListLinks { netns: NetnsId } -> Vec<Link>;
     GetRoute { to: IpAddr } -> Route;
     /// A setting under `/proc/sys`, such as `net/ipv4/ip_forward`.
     GetSysctl { name: String } -> Option<String>;
@@ -94,6 +95,8 @@ requests! {
     /// Watch these flows until the asker hangs up.
     Arm { watches: Vec<Watch> } -> bool;
     GetTrace { flow: Flow, round: u8 } -> Trace;
+    /// For how many milliseconds back the node still holds every handshake that came from beyond it.
+    GetMemory {} -> u64;
     /// Real traffic, without probes, newest first.
     ListAttempts { protocol: Protocol, server: SocketAddr, since: Timestamp } -> Vec<Attempt>;
     /// The evidence of the failures on record, oldest first. `client` is a name as reports print it.

@@ -13,6 +13,7 @@ use crate::{Error, Host, Result, sys};
 
 const IFINFOMSG_LEN: usize = 16;
 const IFADDRMSG_LEN: usize = 8;
+const IFLA_BRPORT_MODE: u16 = 4;
 const IFA_TARGET_NETNSID: u16 = 10;
 const RTEXT_FILTER_SKIP_STATS: u32 = 1 << 3;
 
@@ -33,6 +34,7 @@ pub struct Interface {
     master: Option<u32>,
     up: bool,
     mtu: u32,
+    hairpin: Option<bool>,
 }
 
 impl Interface {
@@ -56,7 +58,12 @@ impl Interface {
             master: attrs.get(libc::IFLA_MASTER).and_then(Attr::u32),
             up: flags & libc::IFF_UP != 0 && flags & libc::IFF_LOWER_UP != 0,
             mtu: attrs.get(libc::IFLA_MTU)?.u32()?,
+            hairpin: None,
         };
+        if interface.master_kind.as_deref() == Some("bridge") {
+            let port = info.get(libc::IFLA_INFO_SLAVE_DATA).map(Attr::nested).unwrap_or_default();
+            interface.hairpin = port.get(IFLA_BRPORT_MODE).and_then(Attr::u8).map(|mode| mode != 0);
+        }
         if interface.is_veth() {
             let nsid = attrs.get(libc::IFLA_LINK_NETNSID).and_then(Attr::i32);
             // Old kernels leave the far end's index out when it equals this end's.
@@ -113,6 +120,7 @@ pub fn describe(netns: NetnsId, interfaces: &[Interface], role: impl Fn(&Interfa
         master: interface.master.and_then(|index| names.get(&index).copied().cloned()),
         up: interface.up,
         mtu: interface.mtu,
+        hairpin: interface.hairpin,
         addresses: interface.addresses.clone(),
     };
     interfaces.iter().map(link).collect()

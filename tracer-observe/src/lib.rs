@@ -11,6 +11,7 @@ mod handshakes;
 mod history;
 mod layout;
 mod losses;
+mod memory;
 mod observer;
 mod programs;
 mod queries;

@@ -107,6 +107,11 @@ impl Observer {
         lock(&self.state).attempts(protocol, canonical(server), since)
     }
 
+    /// How far back every handshake that came in by an uplink is still on record.
+    pub fn memory(&self) -> Duration {
+        lock(&self.state).memory()
+    }
+
     /// What can and cannot be seen, and what has been lost lately.
     pub fn sources(&self) -> Vec<Source> {
         lock(&self.state).sources()

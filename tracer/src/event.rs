@@ -1,7 +1,7 @@
 //! One line of `tracer tail`, and the filters on such lines.
 
 use serde::{Deserialize, Serialize};
-use tracer_diagnose::report::{Basis, Report, SCHEMA, Severity, Verdict};
+use tracer_diagnose::report::{Basis, Code, Report, SCHEMA, Severity, Verdict};
 use tracer_evidence::Timestamp;
 use tracer_evidence::cluster::Name;
 use tracer_evidence::net::Flow;
@@ -56,7 +56,8 @@ impl Event {
             dst: report.dst,
             verdict: report.verdict,
             code: finding.code.to_string(),
-            severity: finding.severity,
+            // A failure shows by default even when its cause is not known.
+            severity: if finding.code == Code::CauseUnknown { Severity::Error } else { finding.severity },
             basis: finding.basis,
             title: finding.title,
             evidence: finding.evidence,

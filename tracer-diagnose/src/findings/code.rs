@@ -63,7 +63,17 @@ codes! {
     NetworkPolicyNotEnforced = "network-policy-not-enforced": "Warning: NetworkPolicies forbid the call, and it gets through.",
     BpfProgramDrop = "bpf-program-drop": "Another tool's tc program dropped the packet.",
     HairpinNotTheCause = "hairpin-not-the-cause": "Note: a pod calls its own Service, and the fault lies elsewhere.",
-    AddressUnowned = "address-unowned": "No pod holds that pod address.",
+    HairpinDisabled = "hairpin-disabled": "A pod reaches itself through a Service, and the bridge will not turn the frame round.",
+    HairpinNotMasqueraded = "hairpin-not-masqueraded": "A pod's packet comes back to it with its own address as the source.",
+    BridgeNetfilterOff = "bridge-netfilter-off": "A reply across the bridge skips conntrack, so it keeps the pod's address.",
+    RouteMissing = "route-missing": "A node has no route to another's pod range.",
+    ForwardingDisabled = "forwarding-disabled": "The node does not forward packets.",
+    MasqueradeMissing = "masquerade-missing": "The packet left the cluster with a pod's address.",
+    ReversePathFilter = "reverse-path-filter": "The route back to the sender leaves by another interface.",
+    PodRangeOverlap = "pod-range-overlap": "An outside address lies in a pod or Service range.",
+    LinkDown = "link-down": "An interface on the way is down, or off its bridge.",
+    NeverArrived = "never-arrived": "Warning: nothing from that outside client reached any node.",
+    AddressUnowned = "address-unowned": "No pod or Service holds that address of the cluster.",
     LostBetweenNodes = "lost-between-nodes": "One node sent the packet, and the other never saw it.",
     LostOutside = "lost-outside": "The packet left the cluster, and a refusal or nothing came back.",
     DnsWrongResolver = "dns-wrong-resolver": "A cluster name went to a resolver outside the cluster.",
@@ -71,7 +81,7 @@ codes! {
     DnsUnanswered = "dns-unanswered": "The resolver did not reply. The cause of the lost query comes first.",
     DnsUpstreamFailure = "dns-upstream-failure": "The resolver replied with an error, as when it cannot reach its upstream.",
     DnsNeverAsked = "dns-never-asked": "The lookup fails with no query sent.",
-    CauseUnknown = "cause-unknown": "The connection fails, and the evidence does not say why.",
+    CauseUnknown = "cause-unknown": "Warning: the connection fails, and the evidence does not say why.",
 }
 
 impl fmt::Display for Code {

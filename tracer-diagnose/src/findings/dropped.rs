@@ -1,6 +1,5 @@
 //! The kernel, or another tool's program, dropped the packet or would not send it.
 
-use tracer_evidence::net::Direction;
 use tracer_evidence::packet::{Drop, Sighting};
 use tracer_evidence::place::Who;
 use tracer_evidence::request::ListTcPrograms;
@@ -11,7 +10,7 @@ use crate::inquiry::Step;
 use crate::kernel::{self, Layer};
 use crate::node::Dataplane;
 use crate::report::{Basis, Code, Finding};
-use crate::words::{list, quote};
+use crate::words::{list, packet, quote};
 
 const EPERM: i32 = 1;
 const EACCES: i32 = 13;
@@ -21,7 +20,7 @@ const ENETUNREACH: i32 = 101;
 const EHOSTUNREACH: i32 = 113;
 
 pub fn cause(case: Case, node: &str, sighting: &Sighting, drop: &Drop) -> Step<Finding> {
-    let what = if sighting.direction == Direction::Request { "the request" } else { "the reply" };
+    let what = packet(sighting.direction);
     let place = case.inquiry.locate(node, Who::Netns { netns: sighting.netns, sender: None })?;
     let pod = place.filter(|place| !place.sandbox.is_node);
     let site = pod.map_or(format!("on {node}"), |place| format!("inside {}", client::label(place, node)));

@@ -1,95 +1,131 @@
 //! Nothing was seen to drop the packet, so the hop that is missing must tell.
 
-use tracer_evidence::host::Route;
-use tracer_evidence::net::Direction;
-use tracer_evidence::request::GetRoute;
+use std::net::IpAddr;
+
+use jiff::SignedDuration;
+use tracer_evidence::net::{Direction, Flow, Protocol};
+use tracer_evidence::request::GetMemory;
 
 use super::Case;
-use crate::inquiry::Step;
-use crate::journey::Stop;
-use crate::report::{Basis, Code, Finding, Verdict};
+use crate::attempts::traffic::WINDOW;
+use crate::inquiry::{Step, together};
+use crate::journey::predict::Predictor;
+use crate::journey::{Leg, Stop};
+use crate::report::{Basis, Code, Finding, Severity, Verdict};
 use crate::words;
 
-pub fn address_unowned(case: Case) -> Step<Option<Finding>> {
-    let address = case.journey.last_flow().server;
-    let holder = case.inquiry.holder(address)?;
-    let Some(node) =
-        holder.range_of.as_ref().filter(|_| holder.pod.is_none() && case.journey.server.is_none())
-    else {
-        return Ok(None);
-    };
-    let former = holder.former.as_ref().and_then(|former| {
-        Some(format!(
-            "Pod {} had it until {} ago.",
-            former.pod.as_ref()?,
-            words::span(former.at, case.inquiry.question.at)
-        ))
-    });
-    Ok(Some(
-        Finding::error(Code::AddressUnowned, case.read(), format!("no pod has the address {}", address.ip()))
-            .on(&node.name)
-            .because(format!("It lies in the pod range of {}.", node.name))
-            .because_all(former)
-            .fix("pods' addresses change: have the client dial a Service, or look the name up again"),
-    ))
+/// Allows for the time between a question and a node's answer.
+const MARGIN: SignedDuration = SignedDuration::from_secs(1);
+/// A node that remembers less than this cannot say that a client never came.
+const MIN_MEMORY: SignedDuration = SignedDuration::from_secs(5);
+
+/// A packet that one node sent to another, which never saw it.
+pub struct Gap<'c, 'a> {
+    pub from: &'c Leg<'a>,
+    pub to: &'c Leg<'a>,
+    pub interface: &'c str,
+    pub direction: Direction,
+    /// As it was between the two.
+    pub flow: Flow,
 }
 
-/// Only a node that watched the whole time can say that nothing arrived.
-pub fn between_nodes(case: Case) -> Step<Option<Finding>> {
-    for [near, far] in case.journey.legs.array_windows().filter(|_| case.waited_out) {
+impl Gap<'_, '_> {
+    pub fn destination(&self) -> IpAddr {
+        if self.direction == Direction::Request { self.flow.server.ip() } else { self.flow.client.ip() }
+    }
+}
+
+fn memory(predictor: Predictor, node: &str) -> Step<SignedDuration> {
+    let millis = predictor.inquiry.ask(node, GetMemory {})?.copied().unwrap_or(0);
+    Ok(SignedDuration::from_millis(millis.try_into().unwrap_or(i64::MAX)))
+}
+
+/// Only a node that watched the whole time, and lost nothing, can say that nothing arrived.
+pub fn gap<'c, 'a>(case: Case<'c, 'a>) -> Step<Option<Gap<'c, 'a>>> {
+    for [near, far] in case.journey.legs.array_windows() {
+        let (Some(interface), Some(sent)) = (&near.left, near.sightings.first()) else { continue };
         let flow = far.flow_in;
-        let (from, to, interface, what, address) = match (&near.left, far.reply_left()) {
-            (Some(interface), _) if far.complete && far.sightings.is_empty() => {
-                (near, far, interface.as_str(), "request", flow.server.ip())
-            }
-            (_, Some((_, interface))) if near.complete && near.going(Direction::Reply).next().is_none() => {
-                (far, near, interface, "reply", flow.client.ip())
-            }
-            _ => continue,
-        };
-        let (from, to) = (&from.node, &to.node);
-        let by_default = match case.inquiry.ask(from, GetRoute { to: address })? {
-            Some(Route::Out { prefix: Some(prefix), .. }) if prefix.prefix_len() == 0 => Some(format!(
-                "{from} has no route of its own for {address}, so the default gateway must know the way."
-            )),
-            _ => None,
-        };
-        let check_routes = if by_default.is_some() {
-            format!("check the route from {from} to {address}. Then ")
-        } else {
-            String::new()
-        };
-        return Ok(Some(
-            Finding::error(Code::LostBetweenNodes, Basis::Observed, format!("the {what} left {from} and never reached {to}"))
-                .on(from)
-                .because(format!("{from} sent it by {interface}: {flow}. {to} was watching, and saw nothing."))
-                .because_all(by_default)
-                .fix(format!(
-                    "{check_routes}let {} port {} pass between the nodes, in security groups and other firewalls; with an overlay network, the tunnel's port",
-                    flow.protocol,
-                    flow.server.port()
-                )),
-        ));
+        let age = case.inquiry.question.at.duration_since(sent.at).abs() + MARGIN;
+        if far.sightings.is_empty() && (far.complete || memory(case.predictor(), &far.node)? > age) {
+            return Ok(Some(Gap { from: near, to: far, interface, direction: Direction::Request, flow }));
+        }
+        // The near node has the handshake on record, and would have added its answer.
+        if let Some((_, interface)) =
+            far.reply_left().filter(|_| near.going(Direction::Reply).next().is_none())
+        {
+            return Ok(Some(Gap { from: far, to: near, interface, direction: Direction::Reply, flow }));
+        }
     }
     Ok(None)
 }
 
+pub fn between_nodes(case: Case) -> Step<Option<Finding>> {
+    let Some(gap) = gap(case)?.filter(|_| case.waited_out) else { return Ok(None) };
+    let Gap { interface, flow, direction, .. } = gap;
+    let (from, to, what) = (&gap.from.node, &gap.to.node, words::packet(direction));
+    Ok(Some(
+        Finding::error(Code::LostBetweenNodes, Basis::Observed, format!("{what} left {from} and never reached {to}"))
+            .on(from)
+            .because(format!("{from} sent it by {interface}: {flow}. {to} was watching, and saw nothing."))
+            .fix(format!(
+                "let {} port {} pass between {from} and {to}, with the pods' addresses, in security groups and other firewalls",
+                flow.protocol,
+                flow.server.port()
+            )),
+    ))
+}
+
+/// For an outside client of which none of these nodes has seen an attempt.
+pub fn never_arrived(predictor: Predictor, nodes: &[String]) -> Step<Option<Finding>> {
+    let Predictor { inquiry, client, target } = predictor;
+    let span = together(nodes.iter().map(|node| memory(predictor, node)))?.into_iter().fold(WINDOW, Ord::min);
+    if span < MIN_MEMORY || target.protocol != Protocol::Tcp {
+        inquiry.blind_spot(
+            "the nodes cannot vouch that nothing came: they keep only recent TCP handshakes".to_owned(),
+        );
+        return Ok(None);
+    }
+    let is_private = |address: IpAddr| match address {
+        IpAddr::V4(address) => address.is_private(),
+        IpAddr::V6(address) => address.is_unique_local(),
+    };
+    let private_node = (target.holder.node.is_some() && is_private(target.address.ip())).then_some(
+        "The node's address is private. A client on another network needs a route to it, or an internal LoadBalancer.",
+    );
+    let nodes = words::list(nodes);
+    let title = format!("nothing from {} for {} has reached {nodes}", client.label, target.address);
+    Ok(Some(
+        Finding::error(Code::NeverArrived, Basis::Observed, title)
+            .severity(Severity::Warning)
+            .because(format!("Every handshake of the last {} seconds is on record there.", span.as_secs()))
+            .because("A load balancer or NAT that changes the addresses would hide the client; ask about `outside` then.")
+            .because_all(private_node)
+            .fix(format!(
+                "if the client did try, look before the nodes: its route, the load balancer, and firewalls or security groups for TCP port {}",
+                target.address.port()
+            )),
+    ))
+}
+
+/// The last leg, if the request left the cluster from there and nothing was seen to drop it.
+pub fn left_the_cluster<'c, 'a>(case: Case<'c, 'a>) -> Step<Option<(&'c Leg<'a>, &'c str)>> {
+    let journey = case.journey;
+    let is_lost = matches!(journey.stops.first(), Some(Stop::Lost(Direction::Request)));
+    let last = journey
+        .legs
+        .last()
+        .filter(|_| is_lost && journey.basis == Basis::Observed && journey.server.is_none());
+    let Some((leg, interface)) = last.and_then(|leg| Some((leg, leg.left.as_deref()?))) else {
+        return Ok(None);
+    };
+    let holder = case.inquiry.known_holder(leg.flow_out.server)?;
+    let is_outside = holder.is_some_and(|holder| holder.node_name().is_none() && holder.service.is_none());
+    Ok((is_outside || case.inquiry.question.standalone).then_some((leg, interface)))
+}
+
 pub fn outside(case: Case) -> Step<Option<Finding>> {
-    let Some(leg) = case.journey.legs.last().filter(|_| case.journey.basis == Basis::Observed) else {
-        return Ok(None);
-    };
+    let Some((leg, interface)) = left_the_cluster(case)? else { return Ok(None) };
     let flow = leg.flow_out;
-    let is_outside = case.inquiry.question.standalone
-        || case
-            .inquiry
-            .known_holder(flow.server)?
-            .is_some_and(|holder| holder.node_name().is_none() && holder.service.is_none());
-    let is_request = matches!(case.journey.stops.first(), Some(Stop::Lost(Direction::Request)));
-    let Some(interface) =
-        leg.left.as_ref().filter(|_| is_outside && is_request && case.journey.server.is_none())
-    else {
-        return Ok(None);
-    };
     let (outcome, fix) = match case.journey.answer {
         Some(Verdict::Refused) => ("was refused there", "check that a server listens there"),
         Some(_) => ("was turned back on the way", "check the routes and firewalls on the way"),
@@ -133,6 +169,7 @@ pub fn cause_unknown(case: Case) -> Option<Finding> {
     let observed = case.journey.basis == Basis::Observed;
     Some(
         Finding::error(Code::CauseUnknown, case.journey.basis, "the connection fails, and the evidence does not say why")
+            .severity(Severity::Warning)
             .on(case.node())
             .because_all(last_seen.filter(|_| observed))
             .because_all((!watched.is_empty()).then(|| format!("Ruled out: a rule or kernel drop on {watched}.")))

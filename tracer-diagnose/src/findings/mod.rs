@@ -1,6 +1,7 @@
 //! Says why a journey stopped. Each file holds one family of findings: its check, its words and its fix.
 
 mod backends_mixed;
+mod bridge;
 pub mod code;
 pub mod dns;
 mod dropped;
@@ -8,9 +9,12 @@ mod firewall;
 mod firewall_fix;
 mod hairpin;
 mod host_port;
-mod lost;
+mod link_down;
+pub mod lost;
+mod masquerade;
 mod network_policy;
 mod onward;
+mod routing;
 mod rule_text;
 pub mod service_pods;
 mod service_policy;
@@ -19,14 +23,18 @@ mod service_rules;
 mod service_selector;
 pub mod sidecar;
 mod sockets;
+mod unowned;
 
+use tracer_evidence::host::Link;
 use tracer_evidence::net::{Direction, Protocol};
+use tracer_evidence::request::{GetSysctl, ListLinks};
 use tracer_evidence::rules::Owner;
 
 use crate::client::Client;
 use crate::inquiry::{Inquiry, Step};
 use crate::journey::predict::Predictor;
 use crate::journey::{Filtered, Journey, Stop};
+use crate::node::Dataplane;
 use crate::report::{Basis, Code, Finding};
 use crate::target::Target;
 
@@ -65,6 +73,22 @@ impl<'c, 'a> Case<'c, 'a> {
 
     fn filtered(self) -> Option<&'c Filtered<'a>> {
         if let Some(Stop::Filtered(filtered)) = self.journey.stops.first() { Some(filtered) } else { None }
+    }
+
+    /// The interfaces of a node's own namespace, as they are now.
+    fn links(self, node: &str) -> Step<&'a [Link]> {
+        let Some(dataplane) = Dataplane::of(self.inquiry, node)? else { return Ok(&[]) };
+        Ok(self.inquiry.ask(node, ListLinks { netns: dataplane.state.netns })?.map_or(&[], Vec::as_slice))
+    }
+
+    fn link(self, node: &str, name: &str) -> Step<Option<&'a Link>> {
+        Ok(self.links(node)?.iter().find(|link| link.name == name))
+    }
+
+    /// A setting such as `net/ipv4/ip_forward`; `None` if it is absent or cannot be read.
+    fn sysctl(self, node: &str, name: &str) -> Step<Option<&'a str>> {
+        let value = self.inquiry.ask(node, GetSysctl { name: name.to_owned() })?;
+        Ok(value.and_then(|value| value.as_deref()).map(str::trim))
     }
 
     /// Whether the request never left the client's pod.
@@ -117,7 +141,9 @@ pub fn of(case: Case) -> Step<Vec<Finding>> {
 /// What explains the journey's own stops.
 fn causes(case: Case) -> Step<Vec<Finding>> {
     let Some((first, later)) = case.journey.stops.split_first() else {
-        return network_policy::of_success(case);
+        // A datagram that was taken says nothing of the way back.
+        let unanswered = if case.journey.answer.is_none() { bridge::netfilter_off(case)? } else { None };
+        return Ok(unanswered.into_iter().chain(network_policy::of_success(case)?).collect());
     };
     let mut findings = Vec::new();
     match state_behind(case)? {
@@ -168,14 +194,25 @@ fn of_stop(case: Case, stop: &Stop) -> Step<Option<Finding>> {
     if let Some(denied) = network_policy::of_stop(case, stop)? {
         return Ok(Some(denied));
     }
+    let on_the_path = match stop {
+        Stop::Filtered(_) => unowned::service_address(case)?,
+        Stop::AtServer { drop: Some(_) } => None,
+        _ => case.first_of(&[
+            link_down::cause,
+            hairpin::turn_fails,
+            bridge::netfilter_off,
+            routing::forwarding_disabled,
+            routing::reverse_path_filter,
+            routing::route_missing,
+            unowned::pod_address,
+        ])?,
+    };
     match stop {
+        _ if on_the_path.is_some() => Ok(on_the_path),
         Stop::Filtered(filtered) => firewall::cause(case, filtered).map(Some),
         Stop::AtServer { drop } => sockets::cause(case, *drop),
-        Stop::Dropped { node, sighting, drop } => match lost::address_unowned(case)? {
-            None => dropped::cause(case, node, sighting, drop).map(Some),
-            unowned => Ok(unowned),
-        },
-        Stop::Lost(_) => case.first_of(&[lost::address_unowned, lost::between_nodes, lost::outside]),
+        Stop::Dropped { node, sighting, drop } => dropped::cause(case, node, sighting, drop).map(Some),
+        Stop::Lost(_) => case.first_of(&[lost::between_nodes, masquerade::missing, lost::outside]),
         Stop::NoPacket { errno, message } => Ok(dropped::no_packet(case, *errno, message)),
     }
 }

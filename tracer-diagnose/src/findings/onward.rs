@@ -23,6 +23,9 @@ pub fn causes(case: Case, found: &[Finding]) -> Step<Vec<Finding>> {
                 | BpfProgramDrop
                 | PacketDropped
                 | LostBetweenNodes
+                | RouteMissing
+                | ForwardingDisabled
+                | ReversePathFilter
         )
     };
     let direction = match &case.journey.stops[0] {

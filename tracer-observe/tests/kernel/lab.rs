@@ -209,6 +209,7 @@ fn link(netns: &Netns, name: &str, role: Role, master: Option<&str>) -> Link {
         master,
         up: true,
         mtu: 1500,
+        hairpin: None,
         addresses: vec![],
     }
 }

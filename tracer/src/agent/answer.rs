@@ -9,7 +9,7 @@ use futures::future::join_all;
 use tokio::sync::Mutex;
 use tracer_diagnose::words::printable;
 use tracer_evidence::cluster::Lookup;
-use tracer_evidence::host::Role;
+use tracer_evidence::host::{Link, Role};
 use tracer_evidence::net::{Flow, NetnsId};
 use tracer_evidence::packet::{Conntrack, ConntrackState};
 use tracer_evidence::place::NodeState;
@@ -129,6 +129,8 @@ impl Agent {
         Ok(match request {
             Request::Describe(ask) => ask.answer(self.describe()),
             Request::ListListeners(ask) => ask.answer(self.host.listeners(self.own(ask.netns)?)?),
+            Request::ListLinks(ask) => ask.answer(without_dummies(self.host.links(self.own(ask.netns)?)?)),
+            Request::GetMemory(ask) => ask.answer(self.observer()?.memory().as_millis().try_into()?),
             Request::GetRoute(ask) => ask.answer(self.host.route(node, RouteQuery::to(ask.to))?),
             Request::GetSysctl(ask) => {
                 ensure!(
@@ -183,8 +185,7 @@ impl Agent {
             daemons: self.host.daemons(),
             ipvs: self.host.ipvs_active(),
             probes: self.probes,
-            // IPVS mode puts every Service's address on one dummy interface.
-            links: own.filter(|link| link.kind.as_deref() != Some("dummy")).cloned().collect(),
+            links: without_dummies(own.cloned()),
         }
     }
 
@@ -199,4 +200,9 @@ impl Agent {
         ensure!(self.probes, "probes are turned off");
         self.own(netns).map(drop)
     }
+}
+
+/// IPVS mode puts every Service's address on a dummy interface.
+fn without_dummies(links: impl IntoIterator<Item = Link>) -> Vec<Link> {
+    links.into_iter().filter(|link| link.kind.as_deref() != Some("dummy")).collect()
 }

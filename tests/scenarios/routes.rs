@@ -1,0 +1,115 @@
+//! Nodes that do not pass a packet on.
+
+use crate::prelude::*;
+
+fn to_pod(s: &Scenario) -> Result<Call<'_>> {
+    Ok(s.call("shopper", &format!("{}:7180", s.pod("catalog-0")?.address.v4)))
+}
+
+fn remove_route(s: &Scenario, on: Machine, range: &str, via: &str) -> Result<()> {
+    s.change(on, &format!("ip route del {range}"), &format!("ip route add {range} via {via}"))
+}
+
+#[test]
+#[ignore = "needs root"]
+fn no_route_for_the_reply() -> Result<()> {
+    let s = Scenario::healthy()?;
+    let range = NODE1.pod_range().v4;
+    remove_route(&s, NODE2, &range, &NODE1.address().v4)?;
+    let call = to_pod(&s)?;
+    call.gives(fault("timeout", "route-missing").names(&[&range, "node1", "reply"]).on(NODE2))?;
+    s.mend()?;
+    call.works()
+}
+
+#[test]
+#[ignore = "needs root"]
+fn no_route_for_the_request_over_ipv6() -> Result<()> {
+    let s = Scenario::healthy()?;
+    let via = NODE2.address().v6;
+    remove_route(&s, NODE1, &NODE2.pod_range().v6, &via)?;
+    let call = s.call("shopper", &format!("[{}]:7180", s.pod("catalog-0")?.address.v6));
+    call.gives(fault("timeout", "route-missing").names(&["node2", "request"]).fix_names(&[&via]).on(NODE1))?;
+    to_pod(&s)?.works()?;
+    s.mend()?;
+    call.works()
+}
+
+#[test]
+#[ignore = "needs root"]
+fn forwarding_is_off() -> Result<()> {
+    let s = Scenario::healthy()?;
+    s.change(NODE2, "sysctl -qw net.ipv4.ip_forward=0", "sysctl -qw net.ipv4.ip_forward=1")?;
+    let call = to_pod(&s)?;
+    call.gives(fault("timeout", "forwarding-disabled").fix_names(&["net.ipv4.ip_forward=1"]).on(NODE2))?;
+    s.call("node2", &format!("{}:7180", s.pod("catalog-0")?.address.v4)).works()?;
+    s.mend()?;
+    call.works()
+}
+
+#[test]
+#[ignore = "needs root"]
+fn strict_reverse_path_filter() -> Result<()> {
+    let s = Scenario::healthy()?;
+    let set = |mode| format!("sysctl -qw net.ipv4.conf.eth0.rp_filter={mode}");
+    s.change(NODE2, &set(1), &set(0))?;
+    let call = to_pod(&s)?;
+    call.works()?;
+    let client = s.pod("shopper")?.address.v4;
+    let detour = format!(
+        "ip link add corp0 up type veth peer name corp1; ip link set corp1 up; ip route add {client} dev corp0"
+    );
+    s.change(NODE2, &detour, "ip link del corp0")?;
+    call.gives(fault("timeout", "reverse-path-filter").names(&["corp0", "eth0", "rp_filter"]).on(NODE2))?;
+    s.mend()?;
+    call.works()
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_servers_veth_is_down() -> Result<()> {
+    let s = Scenario::healthy()?;
+    let veth = s.pod("catalog-0")?.veth.context("it has a veth")?;
+    let call = to_pod(&s)?;
+    call.works()?;
+    s.on(NODE2, &format!("ip link set {veth} down"))?;
+    call.gives(fault("timeout|unreachable", "link-down").names(&[&veth, "catalog-0"]).on(NODE2)).map(drop)
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_clients_veth_is_off_its_bridge() -> Result<()> {
+    let s = Scenario::healthy()?;
+    let call = to_pod(&s)?;
+    call.works()?;
+    if s.cluster().settings.cni == Cni::Bridge {
+        let veth = s.pod("shopper")?.veth.context("it has a veth")?;
+        s.change(NODE1, &format!("ip link set {veth} nomaster"), &format!("ip link set {veth} master cni0"))?;
+        call.gives(fault("timeout|unreachable", "link-down").fix_names(&[&veth, "master cni0"]).on(NODE1))?;
+        s.mend()?;
+    }
+    call.works()
+}
+
+#[test]
+#[ignore = "needs root"]
+fn address_of_a_deleted_pod() -> Result<()> {
+    let s = Scenario::healthy()?;
+    let call = to_pod(&s)?;
+    call.works()?;
+    s.remove("catalog-0")?;
+    call.gives(fault("timeout|unreachable", "address-unowned").names(&["catalog-0"]).on(NODE2)).map(drop)
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_nodes_own_network_overlaps_the_pod_range() -> Result<()> {
+    let s = Scenario::healthy()?;
+    let call = s.call("shopper", &format!("{}:7180", NODE2.pod_address(251).v4));
+    s.change(NODE1, "ip addr add 10.42.0.9/17 dev eth0", "ip addr del 10.42.0.9/17 dev eth0")?;
+    let range = NODE2.pod_range().v4;
+    call.gives(fault("timeout|unreachable", "pod-range-overlap").names(&[&range, "10.42.0.0/17"]))?;
+    s.mend()?;
+    call.is_explained_as(&fault("timeout|unreachable", "address-unowned").without("pod-range-overlap"))
+        .map(drop)
+}

@@ -1,0 +1,40 @@
+//! A reply that only crosses a bridge is never translated back.
+
+use tracer_evidence::request::GetSysctl;
+
+use super::Case;
+use crate::inquiry::Step;
+use crate::report::{Code, Finding};
+
+pub fn netfilter_off(case: Case) -> Step<Option<Finding>> {
+    let (journey, [leg]) = (case.journey, case.journey.legs.as_slice()) else { return Ok(None) };
+    let Some(server) = journey.server.as_ref().filter(|_| journey.is_translated()) else { return Ok(None) };
+    // A masqueraded call is answered to the node, which does translate the reply.
+    if leg.flow_out.client.ip() != leg.flow_in.client.ip() {
+        return Ok(None);
+    }
+    let veths =
+        [case.client.place, server.place].map(|place| place.and_then(|place| place.sandbox.veths.first()));
+    let [Some(near), Some(far)] = veths else { return Ok(None) };
+    let bridge_of = |veth| Ok(case.link(&leg.node, veth)?.and_then(|link| link.master.as_deref()));
+    let (Some(bridge), other) = (bridge_of(near)?, bridge_of(far)?) else { return Ok(None) };
+    let setting =
+        if journey.flow.server.is_ipv4() { "bridge-nf-call-iptables" } else { "bridge-nf-call-ip6tables" };
+    let state = match case.inquiry.ask(&leg.node, GetSysctl { name: format!("net/bridge/{setting}") })? {
+        _ if other != Some(bridge) || near == far => return Ok(None),
+        Some(None) => "The module br_netfilter is not loaded.".to_owned(),
+        Some(Some(value)) if value.trim() == "0" => format!("net.bridge.{setting} is 0."),
+        _ => return Ok(None),
+    };
+    let node = &leg.node;
+    let title =
+        format!("replies across bridge {bridge} on {node} skip conntrack, so the client does not know them");
+    Ok(Some(
+        Finding::error(Code::BridgeNetfilterOff, case.read(), title)
+            .on(node)
+            .because(state)
+            .because(format!("{} dials {}, and the reply comes from {}.", case.client.label, journey.flow.server, server.address))
+            .fix(format!("on {node}, pass bridged packets to netfilter, and keep that in /etc/modules-load.d and /etc/sysctl.d:"))
+            .run(format!("modprobe br_netfilter && sysctl -w net.bridge.{setting}=1")),
+    ))
+}

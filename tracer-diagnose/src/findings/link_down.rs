@@ -1,0 +1,73 @@
+//! A pod's way to its node is broken.
+
+use std::net::IpAddr;
+
+use tracer_evidence::host::Route;
+use tracer_evidence::place::Place;
+use tracer_evidence::request::GetRoute;
+
+use super::Case;
+use crate::inquiry::Step;
+use crate::report::{Code, Finding};
+use crate::words::quote;
+
+pub fn cause(case: Case) -> Step<Option<Finding>> {
+    let (client, journey) = (case.client, case.journey);
+    if journey.flow.server.ip().is_loopback() {
+        return Ok(None);
+    }
+    let near = client.place.zip(client.node.as_deref()).zip(client.address_for(journey.flow.server.ip()));
+    if let Some(((place, node), address)) = near
+        && let Some(finding) = of_pod(case, &client.label, place, node, address)?
+    {
+        return Ok(Some(finding));
+    }
+    let far = journey.server.as_ref().and_then(|server| Some((server, server.place?)));
+    far.map_or(Ok(None), |(server, place)| {
+        of_pod(case, &server.label, place, &server.node, server.address.ip())
+    })
+}
+
+fn of_pod(case: Case, pod: &str, place: &Place, node: &str, address: IpAddr) -> Step<Option<Finding>> {
+    // With several veths, one that is down need not be on the way.
+    let [name] = place.sandbox.veths.as_slice() else { return Ok(None) };
+    let Some(veth) = case.link(node, name)? else { return Ok(None) };
+    let found = |title: String, state: String, command: String| {
+        let finding = Finding::error(Code::LinkDown, case.read(), title).on(node).because(state);
+        Ok(Some(
+            finding
+                .fix("start the pod again, so that the network plugin sets it up anew. Or, by hand:")
+                .run(command),
+        ))
+    };
+    if !veth.up {
+        let inner = place.interface.as_deref().unwrap_or("its peer");
+        let title = format!("the link between {pod} and {node} is down");
+        let state =
+            format!("Its ends are {name} on the node and {inner} in the pod. One of them was set down.");
+        return found(
+            title,
+            state,
+            format!("ip link set {} up    # and in the pod: ip link set {} up", quote(name), quote(inner)),
+        );
+    }
+    if let Some(bridge) = &veth.master {
+        if case.link(node, bridge)?.is_none_or(|link| link.up) {
+            return Ok(None);
+        }
+        let finding =
+            Finding::error(Code::LinkDown, case.read(), format!("bridge {bridge} on {node} is down"));
+        let finding = finding.on(node).because(format!("{pod} hangs off it by {name}."));
+        return Ok(Some(finding.fix(format!("on {node}:")).run(format!("ip link set {} up", quote(bridge)))));
+    }
+    match case.inquiry.ask(node, GetRoute { to: address })? {
+        Some(Route::Out { interface, gateway: None, .. })
+            if case.link(node, interface)?.is_some_and(|link| link.kind.as_deref() == Some("bridge")) =>
+        {
+            let title = format!("{name}, the veth of {pod}, is not on bridge {interface}");
+            let state = format!("{node} routes {address} to that bridge.");
+            found(title, state, format!("ip link set {} master {}", quote(name), quote(interface)))
+        }
+        _ => Ok(None),
+    }
+}

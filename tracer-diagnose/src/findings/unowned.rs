@@ -1,0 +1,98 @@
+//! The address lies in a range of the cluster, and nothing there holds it.
+
+use std::net::IpAddr;
+
+use tracer_evidence::cluster::Lookup;
+use tracer_evidence::host::Role;
+use tracer_evidence::question::{Dst, Subject};
+use tracer_evidence::rules::Owner;
+
+use super::{Case, rule_text};
+use crate::inquiry::Step;
+use crate::journey::Filtered;
+use crate::node::Dataplane;
+use crate::report::{Code, Finding};
+use crate::{target, words};
+
+pub fn pod_address(case: Case) -> Step<Option<Finding>> {
+    let server = case.journey.last_flow().server;
+    let (holder, address) = (case.inquiry.holder(server)?, server.ip());
+    let is_free = holder.pod.is_none() && holder.service.is_none() && case.journey.server.is_none();
+    let Some(node) = holder.range_of.as_ref().filter(|_| is_free) else { return Ok(None) };
+    let range = words::list(node.pod_ranges.iter().filter(|range| range.contains(&address)));
+    let range = format!("{range}, the pod range of {}", node.name);
+    let former = holder.former.as_ref().and_then(|former| Some((former.pod.as_ref()?, former.at)));
+    if let Some(sign) = sign_of_outside(case, address)?.filter(|_| former.is_none()) {
+        return Ok(Some(overlap(case, address, &range).on(&node.name).because(sign)));
+    }
+    let former = former.map(|(pod, at)| {
+        format!("Pod {pod} had it until {} ago.", words::span(at, case.inquiry.question.at))
+    });
+    Ok(Some(
+        Finding::error(Code::AddressUnowned, case.read(), format!("no pod has the address {address}"))
+            .on(&node.name)
+            .because(format!("It lies in {range}."))
+            .because_all(former)
+            .fix("pods' addresses change: have the client dial a Service, or look the name up again"),
+    ))
+}
+
+/// In nftables mode, kube-proxy drops what goes to a free address of the Service range.
+pub fn service_address(case: Case) -> Step<Option<Finding>> {
+    let rule = case.filtered().and_then(Filtered::culprit).map(|(rule, _)| rule);
+    let is_range_check =
+        rule.is_some_and(|rule| rule.owner == Owner::KubeProxy && rule.chain == "cluster-ips-check");
+    if !is_range_check
+        || case.inquiry.known_holder(case.target.address)?.is_none_or(|holder| holder.service.is_some())
+    {
+        return Ok(None);
+    }
+    let address = case.target.address.ip();
+    let finding = match sign_of_outside(case, address)? {
+        Some(sign) => overlap(case, address, "the cluster's Service range").because(sign),
+        None => {
+            Finding::error(Code::AddressUnowned, case.read(), format!("no Service has the address {address}"))
+                .because("It lies in the cluster's Service range.")
+                .fix("a Service that is made anew gets a new address: have the client dial it by name")
+        }
+    };
+    Ok(Some(finding.on(case.node()).because_all(rule_text::carried_out_by(case.filtered()))))
+}
+
+fn overlap(case: Case, address: IpAddr, range: &str) -> Finding {
+    Finding::error(Code::PodRangeOverlap, case.read(), format!("the outside address {address} lies in {range}"))
+        .because("So nodes keep the packet inside the cluster, where nothing has that address.")
+        .fix("reach that host by another address or through a proxy, or give the cluster a range that your networks do not use")
+}
+
+/// Why the client is taken to mean a host beyond the cluster.
+fn sign_of_outside(case: Case, address: IpAddr) -> Step<Option<String>> {
+    if case.journey.is_translated() {
+        return Ok(None);
+    }
+    if let Subject::Pair(pair) = &case.inquiry.question.subject
+        && let Dst::Host { host, .. } = &pair.dst
+        && host.parse::<IpAddr>().is_err()
+        && !host.split('.').any(|label| label == "svc" || label == "pod")
+    {
+        // A pod of a headless Service has one label more than the Service.
+        let names = [Some(host.as_str()), host.split_once('.').map(|(_, rest)| rest)];
+        let mut is_clusters = false;
+        for name in names.into_iter().flatten() {
+            is_clusters |=
+                target::service_named(case.inquiry, case.client, name)?.and_then(Lookup::found).is_some();
+        }
+        if !is_clusters {
+            return Ok(Some(format!("It is the address of {host}, which is no name of the cluster.")));
+        }
+    }
+    let Some(node) = case.journey.legs.first().map(|leg| &leg.node) else { return Ok(None) };
+    let links = Dataplane::of(case.inquiry, node)?.map_or(&[][..], |dataplane| &dataplane.state.links);
+    // A tunnel's own network is the pod range by design.
+    let is_wire = |kind: Option<&str>| matches!(kind, None | Some("veth" | "bond" | "vlan"));
+    let mut wires = links.iter().filter(|link| link.role == Role::Uplink && is_wire(link.kind.as_deref()));
+    Ok(wires.find_map(|link| {
+        let network = link.addresses.iter().find(|network| network.contains(&address))?.trunc();
+        Some(format!("It also lies in {network}, the network of {} on {node}.", link.name))
+    }))
+}
