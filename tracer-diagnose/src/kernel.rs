@@ -45,7 +45,8 @@ pub fn is_routine(sighting: &Sighting) -> bool {
     let Event::Dropped(drop) = &sighting.event else { return false };
     let layer = layer(drop);
     match sighting.segment {
-        Segment::Syn => false,
+        // TCP discards a repeated SYN that it has already answered.
+        Segment::Syn => layer == Layer::Transport,
         Segment::SynAck => matches!(layer, Layer::NoSocket | Layer::Transport),
         Segment::Datagram => {
             layer == Layer::Transport || (layer == Layer::NoSocket && sighting.direction == Direction::Reply)
