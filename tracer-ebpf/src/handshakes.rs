@@ -2,7 +2,9 @@
 
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
-use tracer_common::limits::{STRAY_SLOT, SUCCESS_HANDICAP_NANOS, WAYS, WIDE_SLOTS, handshakes_in, handshakes_start};
+use tracer_common::limits::{
+    STRAY_SLOT, SUCCESS_HANDICAP_NANOS, WAYS, WIDE_SLOTS, handshakes_in, handshakes_start,
+};
 use tracer_common::packet::{Flow, TCP, segment};
 use tracer_common::tables::{Handshake, ending};
 

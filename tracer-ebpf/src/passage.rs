@@ -154,7 +154,10 @@ fn answer_left(work: &mut Work, client: u32) {
     }
     entry.entry_ifindex = sighting.ifindex;
     entry.answer_left_at = sighting.at;
-    settle(work, entry);
+    // The client ignores a reply that was not translated back.
+    if verdict != ending::ACCEPTED || entry.first.same(&work.event.first) {
+        settle(work, entry);
+    }
 }
 
 #[inline(always)]
