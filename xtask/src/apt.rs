@@ -46,10 +46,22 @@ pub fn unpack_kernel(series: &str, into: &Path) -> Result<()> {
     refresh();
     let names = command("apt-cache").arg("pkgnames").arg(format!("linux-image-{series}.")).read()?;
     let package = newest_kernel(&names).with_context(|| format!("apt knows no such kernel: {advice}"))?;
+    unpack(&[package], into)
+}
+
+/// Unpacks a package and all that the system lacks for it, where installing it could displace another.
+pub fn unpack_with_dependencies(package: &str, into: &Path) -> Result<()> {
+    ensure!(shell::on_path("apt-get"), "there is no apt here: install the equivalent of {package} yourself");
+    refresh();
+    let plan = apt_get().args(["install", "--simulate", "--no-install-recommends", package]).read()?;
+    let lacking = plan.lines().filter_map(|line| line.strip_prefix("Inst ")?.split(' ').next());
+    unpack(&Vec::from_iter(lacking), into)
+}
+
+fn unpack(packages: &[&str], into: &Path) -> Result<()> {
     let download = tempfile::tempdir()?;
-    apt_get().current_dir(&download).args(["-oAPT::Sandbox::User=root", "download", package]).run()?;
-    let file = download.path().read_dir()?.next().context("apt downloaded nothing")??;
-    command("dpkg").arg("-x").arg(file.path()).arg(into).run()
+    apt_get().current_dir(&download).args(["-oAPT::Sandbox::User=root", "download"]).args(packages).run()?;
+    download.path().read_dir()?.try_for_each(|file| command("dpkg").arg("-x").arg(file?.path()).arg(into).run())
 }
 
 fn apt_get() -> Command {

@@ -31,8 +31,7 @@ const SCENARIO_PACKAGES: &[&str] = &[
     "python3",
     "ufw",
 ];
-const GUEST_PACKAGES: &[&str] =
-    &["busybox-static", "containerd", "cpio", "crun", "kmod", "qemu-system-x86", "xz-utils"];
+const GUEST_PACKAGES: &[&str] = &["busybox-static", "containerd", "cpio", "crun", "kmod", "xz-utils"];
 
 pub fn everything() -> Result<()> {
     scenarios()?;
@@ -72,11 +71,19 @@ pub fn guest(kernel: Kernel) -> Result<PathBuf> {
         "the guest runs the host's own programs, so it needs an x86-64 host"
     );
     apt::install(GUEST_PACKAGES)?;
-    let folder = cache()?.join(format!("linux-{kernel}"));
+    if !shell::on_path("qemu-system-x86_64") {
+        // Installed, Debian's would remove a backported qemu-utils. guest.sh looks for it here.
+        cached("qemu", |folder| apt::unpack_with_dependencies("qemu-system-x86", folder))?;
+    }
+    cached(&format!("linux-{kernel}"), |folder| apt::unpack_kernel(&kernel.to_string(), folder))
+}
+
+/// A folder of the cache, which exists only once `fill` has succeeded.
+fn cached(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    let folder = cache()?.join(name);
     if !folder.exists() {
         let unfinished = folder.with_added_extension("part");
-        apt::unpack_kernel(&kernel.to_string(), &unfinished)
-            .with_context(|| format!("no kernel in {}", folder.display()))?;
+        fill(&unfinished).with_context(|| format!("cannot fill {}", folder.display()))?;
         fs::rename(unfinished, &folder)?;
     }
     Ok(folder)
