@@ -105,8 +105,9 @@ fn unknown_names_get_the_nearest() -> Result<()> {
         is_refused(&s, &format!("explain -n {namespace} shopper svc/catalgo"), &["catalgo", "catalog"])?;
         is_refused(&s, &format!("explain -n {namespace} shopper pod/catalog-9:7180"), &["catalog-0"])?;
         is_refused(&s, &format!("explain -n {namespace} shopper catalog:port"), &["HOST:PORT"])?;
+        is_refused(&s, &format!("explain -n {namespace} -c mian shopper catalog:7100"), &["mian", "main"])?;
     }
-    s.call("shopper", "catalog:7100").works()
+    s.call("shopper", "catalog:7100").flag("--container=Main").works()
 }
 
 #[test]

@@ -35,3 +35,31 @@ fn namespaces_and_processes_as_sources() -> Result<()> {
     plain.host.run("nft delete table inet office")?;
     check(&plain, "netns/laptop", &open, "standalone_ok", success())
 }
+
+#[test]
+#[ignore = "needs root"]
+fn what_the_agent_lacks_is_said_in_a_sentence() -> Result<()> {
+    let Some(binary) = tracer_binary() else { return Ok(()) };
+    let mut plain = PlainHost::start("gateway")?;
+    plain.add_namespace("laptop")?;
+    let host = &plain.host;
+    host.install(&binary, "tracer")?;
+    let says = |command: &str, words: &str| {
+        let said = host.run(&format!("{command} 2>&1 || true"))?;
+        ensure!(said.lines().any(|line| line.contains(words)), "`{command}` does not say {words:?}:\n{said}");
+        Ok(())
+    };
+    says("setpriv --reuid=2500 tracer agent", "error: the agent needs root")?;
+
+    // Nothing listens at this address, and the agent's mounts hide the kernel's types.
+    let cluster = json!({"name": "none", "cluster": {"server": "http://127.0.0.1:6443"}});
+    let context = json!({"name": "none", "context": {"cluster": "none"}});
+    let config = json!({"clusters": [cluster], "contexts": [context], "current-context": "none"});
+    host.write("/run/lab/kubeconfig", &config.to_string())?;
+    let start = "mount -t tmpfs none /sys/kernel/btf; KUBECONFIG=/run/lab/kubeconfig exec tracer agent";
+    let agent = host.spawn("agent", &format!("unshare --mount sh -ec '{start}'"))?;
+    agent.await_output("watching", 30)?;
+    says("tracer status", "cannot read the kernel's BTF")?;
+    says("tracer explain shop/cart web:80", "error: cannot look up pod shop/cart: the API server at")?;
+    says("tracer explain netns/laptop 127.0.0.1:6310", "is refused")
+}
