@@ -116,7 +116,9 @@ mod tests {
     fn accepts(trusted: &CertificateDer<'static>, shown: &CertificateDer, name: &str) -> bool {
         let mut store = RootCertStore::empty();
         store.add(trusted.clone()).unwrap();
-        let usual = WebPkiServerVerifier::builder(store.into()).build().unwrap();
+        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but kube already links it")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let usual = WebPkiServerVerifier::builder_with_provider(store.into(), provider).build().unwrap();
         let verifier = Verifier { usual, roots: vec![trusted.clone()] };
         verifier.verify_server_cert(shown, &[], &name.try_into().unwrap(), &[], UnixTime::now()).is_ok()
     }

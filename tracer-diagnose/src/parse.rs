@@ -152,6 +152,9 @@ fn host(text: &str, usual_port: Option<u16>, protocol: Protocol) -> Result<Dst, 
         Some(rest) => {
             let (address, rest) = rest.split_once(']').ok_or("a bracket is not closed")?;
             let address: Ipv6Addr = address.parse().map_err(|_| "the brackets hold no IPv6 address")?;
+            if !rest.is_empty() && !rest.starts_with(':') {
+                return Err("only :PORT may come after the bracket");
+            }
             (address.to_canonical().to_string(), rest.strip_prefix(':'))
         }
         None if text.matches(':').count() > 1 => return Err("an IPv6 address goes in brackets"),

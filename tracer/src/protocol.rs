@@ -29,7 +29,7 @@ pub enum Call {
     /// Answered by one [`Reply`] for each request. They stay untyped so that one unknown request fails alone.
     Gather(Vec<serde_json::Value>),
     /// The caller dropped a packet that came from the callee's node, which reports it.
-    Notice(Failure),
+    Notice(Box<Failure>),
     /// Answered by a stream of [`Feed`] about the callee's node alone.
     Tail(Subscription),
 }

@@ -61,7 +61,10 @@ pub fn unpack_with_dependencies(package: &str, into: &Path) -> Result<()> {
 fn unpack(packages: &[&str], into: &Path) -> Result<()> {
     let download = tempfile::tempdir()?;
     apt_get().current_dir(&download).args(["-oAPT::Sandbox::User=root", "download"]).args(packages).run()?;
-    download.path().read_dir()?.try_for_each(|file| command("dpkg").arg("-x").arg(file?.path()).arg(into).run())
+    download
+        .path()
+        .read_dir()?
+        .try_for_each(|file| command("dpkg").arg("-x").arg(file?.path()).arg(into).run())
 }
 
 fn apt_get() -> Command {

@@ -108,7 +108,7 @@ impl Run<'_> {
         let is_changed = if source == (self.packet.direction == Direction::Request) {
             entry.original.client != entry.translated.client
         } else {
-            entry.original.server != entry.translated.server && !(by_ipvs && !just_chosen)
+            entry.original.server != entry.translated.server && (!by_ipvs || just_chosen)
         };
         let to = match (self.packet.direction, source) {
             (Direction::Request, true) => entry.translated.client,

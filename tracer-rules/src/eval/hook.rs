@@ -89,7 +89,7 @@ impl Run<'_> {
     fn take_steps(&mut self, mut steps: Vec<(i32, Step<'_>)>, until_translated: bool) -> Result<(), Halt> {
         steps.sort_by_key(|(priority, _)| *priority);
         let translations = self.translations.len();
-        while !steps.is_empty() && !(until_translated && self.translations.len() > translations) {
+        while !steps.is_empty() && (!until_translated || self.translations.len() <= translations) {
             let next = self.next_step(&steps)?;
             match steps.remove(next).1 {
                 Step::Chain(chain) => self.base_chain(chain)?,

@@ -17,8 +17,10 @@ const IPTABLES_TABLES: [&str; 5] = ["filter", "nat", "mangle", "raw", "security"
 /// A chain's name, and where it is attached if it is a base chain.
 pub type Heading = (String, Option<Box<BaseChain>>);
 
+type Catalogue = Vec<(Arc<Table>, Vec<Heading>)>;
+
 /// The tables that are not dormant, each with its chains.
-pub fn catalogue(netfilter: &mut Netfilter) -> Result<Vec<(Arc<Table>, Vec<Heading>)>, Error> {
+pub fn catalogue(netfilter: &mut Netfilter) -> Result<Catalogue, Error> {
     let tables = netfilter.tables(|family, attrs| {
         let (name, dormant) = nft_chain::table(&attrs)?;
         (!dormant).then(|| Arc::new(Table { backend: Backend::Nftables, family, name }))

@@ -82,10 +82,8 @@ struct Agent {
 
 pub async fn run(socket: &Path, options: Options) -> Result<()> {
     // SAFETY: `geteuid` takes nothing and cannot fail.
-    ensure!(
-        unsafe { libc::geteuid() } == 0,
-        "the agent needs root to load its kernel programs; run it with sudo"
-    );
+    let user = unsafe { libc::geteuid() };
+    ensure!(user == 0, "the agent needs root to load its kernel programs; run it with sudo");
     let filter = EnvFilter::try_from_env("TRACER_LOG").unwrap_or_else(|_| EnvFilter::new("info,kube=error"));
     tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_ansi(false).init();
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);

@@ -130,7 +130,7 @@ async fn calls(agent: Arc<Agent>, mut channel: Channel) -> Result<()> {
                     channel.send(&reply).await?;
                 }
             }
-            Call::Notice(failure) => agent.take_notice(failure).await?,
+            Call::Notice(failure) => agent.take_notice(*failure).await?,
             Call::Tail(subscription) => return tail::this_node(&agent, subscription, &mut channel).await,
         }
     }

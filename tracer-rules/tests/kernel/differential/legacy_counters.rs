@@ -26,10 +26,9 @@ fn ask(ipv6: bool, option: i32, table: &str, size: usize, len: usize) -> Vec<u8>
     buffer[..table.len()].copy_from_slice(table.as_bytes());
     buffer[32..36].copy_from_slice(&(size as u32).to_ne_bytes());
     // SAFETY: the buffer is `len` bytes long.
-    assert_eq!(
-        unsafe { libc::getsockopt(socket.as_raw_fd(), level, option, buffer.as_mut_ptr().cast(), &mut len) },
-        0
-    );
+    let status =
+        unsafe { libc::getsockopt(socket.as_raw_fd(), level, option, buffer.as_mut_ptr().cast(), &mut len) };
+    assert_eq!(status, 0);
     buffer
 }
 

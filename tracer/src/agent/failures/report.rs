@@ -51,7 +51,7 @@ impl Agent {
     }
 
     async fn tell(&self, node: &str, failure: &Failure) -> Result<()> {
-        Ok(self.connect(node).await?.send(&Call::Notice(failure.clone())).await?)
+        Ok(self.connect(node).await?.send(&Call::Notice(failure.clone().into())).await?)
     }
 
     /// Takes over a failure that another node saw, in the form in which it began here.

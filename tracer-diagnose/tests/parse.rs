@@ -1,0 +1,110 @@
+//! What users type for SRC, DST and TIME.
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
+use tracer_diagnose::parse;
+use tracer_evidence::Timestamp;
+
+#[test]
+fn sources() {
+    for (typed, meant) in [
+        ("cart", "here/cart"),
+        (" Shop/Cart\r\n", "shop/cart"),
+        ("pod/cart", "here/cart"),
+        ("deployment.apps/api", "here/deployment/api"),
+        ("shop/sts/db", "shop/statefulset/db"),
+        ("no/Worker-1", "node/worker-1"),
+        ("[::ffff:10.0.0.1]", "10.0.0.1"),
+        ("fd00::1", "fd00::1"),
+        ("OUTSIDE", "outside"),
+        ("netns/Blue", "netns/Blue"),
+        ("pid/42", "pid/42"),
+    ] {
+        assert_eq!(parse::src(typed, "Here").unwrap().to_string(), meant);
+    }
+}
+
+#[test]
+fn destinations() {
+    for (typed, meant) in [
+        ("Web.Shop.:80", "web.shop.:80"),
+        ("web:53/UDP", "web:53/udp"),
+        ("[FD00::1]:443", "[fd00::1]:443"),
+        ("https://user:secret@web/a/b?c=d:e", "web:443"),
+        ("postgres://db:6432/orders", "db:6432"),
+        ("svc/web", "here/svc/web"),
+        ("svc/udp", "here/svc/udp"),
+        ("shop/service/web:metrics", "shop/svc/web:metrics"),
+        ("pod/web-0:53/udp", "here/pod/web-0:53/udp"),
+    ] {
+        assert_eq!(parse::dst(typed, "here").unwrap().to_string(), meant);
+    }
+}
+
+#[test]
+fn a_malformed_argument_gets_its_fault_and_the_forms() {
+    for (typed, fault) in
+        [("", "missing"), ("a/b/c/d", "too many"), ("a/job2/c", "kind"), ("pid/x", "number")]
+    {
+        let error = parse::src(typed, "here").unwrap_err().0;
+        assert!(error.contains(fault) && error.contains(parse::SRC_FORMS), "{error}");
+    }
+    for (typed, fault) in [
+        ("web:0", "1 to 65535"),
+        ("web:65536", "1 to 65535"),
+        ("fd00::1:80", "brackets"),
+        ("[fd00::1:80", "not closed"),
+        ("[fd00::1]x:80", "after the bracket"),
+        ("http://[fd00::1]8080", "after the bracket"),
+        ("web:80/sctp", "TCP and UDP"),
+        ("pod/web-0", "no port"),
+        ("gopher://web", "no port"),
+        (&format!("{}:80", "a".repeat(300)), "253"),
+    ] {
+        let error = parse::dst(typed, "here").unwrap_err().0;
+        assert!(error.contains(fault) && error.contains(parse::DST_FORMS), "{error}");
+    }
+}
+
+#[test]
+fn an_error_repeats_no_password() {
+    assert!(!parse::dst("redis://admin:secret@db:99999", "here").unwrap_err().0.contains("secret"));
+}
+
+#[test]
+fn times() {
+    let now: Timestamp = "2030-01-31T12:00:00Z".parse().unwrap();
+    for (typed, meant) in [
+        ("90s", "2030-01-31T11:58:30Z"),
+        ("10M", "2030-01-31T11:50:00Z"),
+        ("1h30m", "2030-01-31T10:30:00Z"),
+        ("1d", "2030-01-30T12:00:00Z"),
+        ("2030-01-31T12:30:00+01:00", "2030-01-31T11:30:00Z"),
+    ] {
+        assert_eq!(parse::since(typed, now).unwrap().to_string(), meant);
+    }
+    assert!(parse::since("10", now).unwrap_err().0.contains("RFC 3339"));
+}
+
+#[test]
+fn any_text_is_refused_cleanly_or_reads_back_as_it_prints() {
+    let piece = "svc|pod|node|netns|udp|http://|::1|80|Web|[/:@.\\[\\]]|\\PC|\u{1b}";
+    let text = prop::collection::vec(prop::string::string_regex(piece).unwrap(), 0..7)
+        .prop_map(|pieces| pieces.concat());
+    let config = Config { cases: 2000, failure_persistence: None, ..Config::default() };
+    let check = |text: String| {
+        if let Err(error) = parse::src(&text, "here") {
+            prop_assert!(!error.0.contains(char::is_control));
+        }
+        match parse::dst(&text, "here") {
+            Ok(dst) => {
+                prop_assert_eq!(parse::dst(&dst.to_string(), "here").unwrap().to_string(), dst.to_string())
+            }
+            Err(error) => prop_assert!(!error.0.contains(char::is_control)),
+        }
+        Ok(())
+    };
+    TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha))
+        .run(&text, check)
+        .unwrap();
+}
