@@ -56,6 +56,7 @@ fn bridge_skips_netfilter() -> Result<()> {
         call.gives(
             fault("timeout", "bridge-netfilter-off").fix_names(&["bridge-nf-call-iptables=1"]).on(NODE2),
         )?;
+        call.flag("--no-probe").is_explained_as(&fault("timeout", "bridge-netfilter-off"))?;
         s.call("neighbour", &format!("{}:7180", s.pod("catalog-0")?.address.v4)).works()?;
         s.mend()?;
     }

@@ -149,15 +149,16 @@ fn answer_left(work: &mut Work, client: u32) {
         entry.answer_ifindex = work.source_ifindex;
         entry.answer_entered_at = if work.source_ifindex == 0 { 0 } else { sighting.at - 1 };
     }
+    // A pod ignores a reply that was not translated back. If a later program does that, its socket tells.
+    if verdict == ending::ACCEPTED && client >= WIDE_SLOTS && !entry.first.same(&work.event.first) {
+        return;
+    }
     if work.is_tracked() {
         entry.last = sighting.conntrack.translated;
     }
     entry.entry_ifindex = sighting.ifindex;
     entry.answer_left_at = sighting.at;
-    // The client ignores a reply that was not translated back.
-    if verdict != ending::ACCEPTED || entry.first.same(&work.event.first) {
-        settle(work, entry);
-    }
+    settle(work, entry);
 }
 
 #[inline(always)]

@@ -106,7 +106,8 @@ impl Cluster {
 }
 
 fn is_ready(pod: &Value) -> bool {
-    elements(&pod["status"]["conditions"]).iter().any(|it| it["type"] == "Ready" && it["status"] == "True")
+    let holds = |it: &Value| it["type"] == "Ready" && it["status"] == "True";
+    pod["metadata"]["deletionTimestamp"].is_null() && elements(&pod["status"]["conditions"]).iter().any(holds)
 }
 
 fn has_ports_of(slice: &Value, service: &Value, pods: &[Value]) -> bool {

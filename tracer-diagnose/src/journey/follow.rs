@@ -106,7 +106,6 @@ fn answer_seen(first: &Leg) -> Option<Verdict> {
     }
     match reply.segment {
         Segment::SynAck | Segment::Datagram => Some(Verdict::Ok),
-
         Segment::Reset => Some(Verdict::Refused),
         Segment::Icmp { error: IcmpError::TooBig { .. }, .. } => None,
         Segment::Icmp { error, .. } => Some(icmp_symptom(reply.flow.protocol, error)),
