@@ -12,15 +12,20 @@ mod prelude {
 
 mod beyond_nodes;
 mod causes;
+mod checksums;
+mod dual_stack;
 mod firewall_managers;
 mod firewalls;
 mod forms;
 mod guest;
+mod hairpin_events;
 mod hairpins;
 mod kube_proxy;
 mod other_mode;
+mod overlays;
 mod past;
 mod policies;
+mod policy_routing;
 mod resilience;
 mod routes;
 mod services;
@@ -28,3 +33,4 @@ mod sidecars;
 mod sockets;
 mod standalone;
 mod tail;
+mod tunnel_kinds;

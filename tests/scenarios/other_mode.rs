@@ -7,7 +7,8 @@ use std::process::Command;
 use crate::prelude::*;
 
 /// The scenarios in which kube-proxy's own rules or the kind of network decide a packet's fate.
-const FILTERS: [&str; 7] = [
+const FILTERS: [&str; 8] = [
+    "policy_routing::",
     "hairpins::",
     "routes::",
     "beyond_nodes::unallocated",

@@ -39,8 +39,10 @@ pub struct Layout {
     pub skb_tail: u32,
     pub skb_head: u32,
     pub skb_data: u32,
-    /// In bits.
+    /// These three are in bits.
     pub skb_pkt_type: u32,
+    pub skb_csum_complete_sw: u32,
+    pub skb_csum_valid: u32,
 
     pub dev_ifindex: u32,
     pub dev_net: u32,

@@ -12,6 +12,8 @@ pub const WIDE_SLOTS: u32 = 8;
 pub const NARROW_SLOTS: u32 = 272;
 pub const SLOTS: u32 = WIDE_SLOTS + NARROW_SLOTS;
 pub const MAX_INTERFACES: u32 = 1024;
+/// Distinct protocols and ports of tunnel devices.
+pub const MAX_TUNNELS: u32 = 16;
 
 /// How many neighbouring entries of a table one key may take.
 pub const WAYS: u32 = 4;

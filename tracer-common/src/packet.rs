@@ -1,5 +1,6 @@
 //! One packet at one place.
 
+pub const IP_IN_IP: u32 = 4;
 pub const TCP: u32 = 6;
 pub const UDP: u32 = 17;
 
@@ -113,6 +114,17 @@ pub struct DropSite {
     pub mark: u32,
     pub uid: u32,
     pub length: u32,
+    pub ttl: u16,
+    /// 1 if it has no conntrack entry, and the kernel has found its checksum wrong.
+    pub failed_checksum: u16,
+}
+
+/// The tunnel's packet in which a packet lies. Its protocol is 0 if there is none.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Outer {
+    pub flow: Flow,
+    pub length: u32,
     pub ttl: u32,
 }
 
@@ -132,6 +144,7 @@ pub struct Sighting {
     pub segment: Segment,
     pub conntrack: Conntrack,
     pub drop: DropSite,
+    pub outer: Outer,
     pub netns: u32,
     pub ifindex: u32,
     /// The client's sequence number that it carries, quotes or acknowledges. NAT leaves it alone.

@@ -105,6 +105,18 @@ pub struct Account {
     pub overflowed: u64,
 }
 
+/// The tunnels that the programs can look into.
+pub mod tunnel {
+    pub const VXLAN: u32 = 1;
+    pub const GENEVE: u32 = 2;
+    pub const IPIP: u32 = 3;
+
+    /// IPIP has the port 0.
+    pub const fn key(protocol: u32, port: u16) -> u32 {
+        protocol << 16 | port as u32
+    }
+}
+
 /// An interface of the node that belongs to a pod or leads out.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]

@@ -26,6 +26,8 @@ pub fn layer(drop: &Drop) -> Layer {
     match drop.reason.as_deref().unwrap_or("NOT_SPECIFIED") {
         "NETFILTER_DROP" => Layer::Netfilter,
         "TC_INGRESS" | "TC_EGRESS" => Layer::TrafficControl,
+        // The socket in question is then the tunnel's, not the server's.
+        "NO_SOCKET" | "SOCKET_RCVBUFF" if drop.outer.is_some() => Layer::Other,
         "NO_SOCKET" | "TCP_CLOSE" => Layer::NoSocket,
         "SOCKET_RCVBUFF" | "TCP_LISTEN_OVERFLOW" => Layer::SocketFull,
         "NOT_SPECIFIED" if within(&["nf_hook_slow", "nft_do_chain", "nf_reinject", "nfqnl_"]) => {
@@ -53,7 +55,7 @@ pub fn is_routine(sighting: &Sighting) -> bool {
         }
         Segment::Tcp { flags } if flags & FIN_OR_RST == 0 => match layer {
             // With no entry, conntrack has already closed the connection.
-            Layer::Netfilter => sighting.conntrack.is_none(),
+            Layer::Netfilter => sighting.conntrack.is_none() && drop.outer.is_none(),
             Layer::TrafficControl => false,
             _ => true,
         },

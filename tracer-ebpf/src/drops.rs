@@ -1,14 +1,14 @@
 //! The kernel drops a packet, in the node's namespace or a pod's.
 
 use tracer_common::layout::{CLASSIFIED_REASONS, reason};
-use tracer_common::limits::NODE_SLOT;
+use tracer_common::limits::{NODE_SLOT, WIDE_SLOTS};
 use tracer_common::packet::{Flow, NO_REASON, NO_UID, TCP, UDP, place, segment};
 use tracer_common::tables::{Handshake, ORIGIN_BY_ADDRESS, ending};
 
 use crate::kernel::{self, LAYOUT, Skb, Socket, layout, read, volatile};
 use crate::notes::{self, Note};
 use crate::work::Work;
-use crate::{conntrack, direction, handshakes, maps, parse, report, sockets, watch};
+use crate::{conntrack, direction, handshakes, maps, parse, report, sockets, tunnels, watch};
 
 const PACKET_BROADCAST: u8 = 1;
 const PACKET_MULTICAST: u8 = 2;
@@ -28,10 +28,10 @@ pub fn observe(work: &mut Work, skb: Skb, receiver: Socket) {
         PACKET_OTHERHOST if here != NODE_SLOT => return,
         _ => {}
     }
-    if !parse::packet(&mut work.event.sighting, skb.network_header(), skb.tail()) {
+    if !read_headers(work, skb, here) {
         return;
     }
-    describe(work, skb, here);
+    describe(work, skb);
     orient(work, skb, here);
     work.event.routine = is_routine(work).into();
     if work.event.routine != 0 && matches!(work.kind(), segment::ICMP | segment::ICMP_TOO_BIG) {
@@ -73,23 +73,41 @@ fn locate(work: &mut Work, skb: Skb, receiver: Socket) {
     }
 }
 
+/// A pod's own tunnels are its own business, and could name anyone inside.
 #[inline(never)]
-fn describe(work: &mut Work, skb: Skb, here: u32) {
+fn read_headers(work: &mut Work, skb: Skb, here: u32) -> bool {
     notes::find_source(work, skb, here);
+    let (mut header, end) = (skb.network_header(), skb.tail());
+    if here == NODE_SLOT && work.source < WIDE_SLOTS {
+        header = tunnels::look_inside(&mut work.event.sighting, header, end);
+    }
+    if work.is_wrapped() && work.source == NODE_SLOT {
+        notes::find_inner_source(work, skb);
+    }
+    parse::packet(&mut work.event.sighting, header, end)
+}
+
+#[inline(never)]
+fn describe(work: &mut Work, skb: Skb) {
     let sighting = &mut work.event.sighting;
     sighting.at = kernel::now();
     sighting.place = place::DROPPED;
     sighting.drop.mark = read(skb.0, layout!(skb_mark));
     let owned = work.socket.0 != 0 && sockets::is_full(work.socket);
     sighting.drop.uid = if owned { read(work.socket.0, layout!(sk_uid)) } else { NO_UID };
-    conntrack::attach(sighting, skb.conntrack());
+    let nfct = skb.conntrack();
+    if nfct == 0 {
+        sighting.drop.failed_checksum = skb.failed_checksum().into();
+    } else if !work.is_wrapped() {
+        conntrack::attach(&mut work.event.sighting, nfct);
+    }
 }
 
-/// A datagram dropped in a pod gets its direction and its first form from the node's conntrack entry.
+/// A datagram dropped in a pod or a tunnel gets its direction and its first form from the node's conntrack entry.
 #[inline(never)]
 fn orient(work: &mut Work, skb: Skb, here: u32) {
     let (mut original, mut translated) = (Flow::default(), Flow::default());
-    let through_node = here != NODE_SLOT
+    let through_node = (here != NODE_SLOT || work.is_wrapped())
         && work.event.sighting.flow.protocol == UDP
         && conntrack::tuples(Note::of(skb).conntrack(), &mut original, &mut translated);
     if through_node {
@@ -128,8 +146,11 @@ fn count(work: &mut Work, here: u32) {
     watch::report(work);
 
     let Some(entry) = entry else {
-        work.event.origin =
-            if work.is_reply() && work.is_tracked() { ORIGIN_BY_ADDRESS } else { work.source };
+        work.event.origin = if work.is_reply() && (work.is_tracked() || work.is_wrapped()) {
+            ORIGIN_BY_ADDRESS
+        } else {
+            work.source
+        };
         return report::lone(work, ending::DROPPED);
     };
     if work.event.routine != 0 {

@@ -3,11 +3,13 @@
 use aya_ebpf::EbpfContext;
 use aya_ebpf::programs::TcContext;
 use tracer_common::limits::NODE_SLOT;
+use tracer_common::packet::{IP_IN_IP, UDP};
 
 use crate::kernel::{self, ETHERTYPE_IPV4, ETHERTYPE_IPV6, Skb, read};
 use crate::maps::{self, SETTINGS};
 use crate::notes::{FROM_NODE, Note};
 use crate::parse::{IPV4_HEADER, IPV6_HEADER, TCP_RST, TCP_SYN, UDP_HEADER};
+use crate::tunnels;
 
 const ETHERNET_HEADER: usize = 14;
 /// Version 4 with no options.
@@ -93,20 +95,31 @@ enum Glance {
         empty: bool,
         destination_port: u16,
     },
+    IpInIp,
     Notable,
 }
 
 #[inline(always)]
 fn matters(glance: Glance, on_datagram: impl FnOnce()) -> bool {
     let Glance::Datagram { empty, destination_port } = glance else {
-        return matches!(glance, Glance::Notable);
+        return matches!(glance, Glance::Notable) || (matches!(glance, Glance::IpInIp) && is_any_watched());
     };
     on_datagram();
     let deadline = probe_deadline(destination_port);
     if *deadline != 0 && *deadline < seconds(kernel::now()) {
         *deadline = 0;
     }
-    empty || *deadline != 0 || SETTINGS.get(0).is_some_and(|settings| settings.udp_watches != 0)
+    empty
+        || *deadline != 0
+        || SETTINGS.get(0).is_some_and(|settings| {
+            settings.udp_watches != 0
+                || (settings.tcp_watches != 0 && tunnels::kind(UDP, u16::from_be(destination_port)).is_some())
+        })
+}
+
+#[inline(always)]
+fn is_any_watched() -> bool {
+    SETTINGS.get(0).is_some_and(|settings| settings.tcp_watches | settings.udp_watches != 0)
 }
 
 #[inline(always)]
@@ -162,14 +175,15 @@ fn glance_at_transport(
     const UDP: u8 = tracer_common::packet::UDP as u8;
     const GRE: u8 = 47;
     const ESP: u8 = 50;
-    const IP_IN_IP: u8 = 4;
     let word = |offset: usize| u16::from_ne_bytes([byte(start + offset), byte(start + offset + 1)]);
     if protocol == TCP {
         let ordinary = holds(start + TCP_PREFIX) && byte(start + 13) & (TCP_SYN | TCP_RST) == 0;
         if ordinary { Glance::Boring } else { Glance::Notable }
     } else if protocol == UDP && holds(start + UDP_HEADER) {
         Glance::Datagram { empty: word(4) == (UDP_HEADER as u16).to_be(), destination_port: word(2) }
-    } else if matches!(protocol, IP_IN_IP | GRE | ESP) {
+    } else if u32::from(protocol) == IP_IN_IP {
+        Glance::IpInIp
+    } else if matches!(protocol, GRE | ESP) {
         Glance::Boring
     } else {
         Glance::Notable

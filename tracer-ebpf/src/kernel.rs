@@ -124,8 +124,18 @@ impl Skb {
 
     #[inline(always)]
     pub fn packet_type(self) -> u8 {
-        let bit = layout!(skb_pkt_type);
-        (read::<u8>(self.0, bit / 8) >> (bit % 8)) & 7
+        self.bits(layout!(skb_pkt_type)) & 7
+    }
+
+    /// 1 if the kernel has summed the packet up itself, and found the checksum wrong.
+    #[inline(always)]
+    pub fn failed_checksum(self) -> u8 {
+        self.bits(layout!(skb_csum_complete_sw)) & !self.bits(layout!(skb_csum_valid)) & 1
+    }
+
+    #[inline(always)]
+    fn bits(self, first: u32) -> u8 {
+        read::<u8>(self.0, first / 8) >> (first % 8)
     }
 
     #[inline(always)]

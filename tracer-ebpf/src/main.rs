@@ -19,6 +19,7 @@ mod passage;
 mod report;
 mod sender;
 mod sockets;
+mod tunnels;
 mod watch;
 mod work;
 

@@ -81,6 +81,17 @@ impl Note {
     }
 }
 
+/// To the kernel a tunnel's packet is the node's own. It belongs to whoever sent the packet inside.
+#[inline(never)]
+pub fn find_inner_source(work: &mut Work, skb: Skb) {
+    if let Some(noted) = Note::of(skb).entered()
+        && let Some(interface) = maps::interface(noted)
+    {
+        work.source = interface.slot;
+        work.source_ifindex = noted;
+    }
+}
+
 /// Works out where a packet came from. `here` is the slot of the namespace that it is in.
 #[inline(never)]
 pub fn find_source(work: &mut Work, skb: Skb, here: u32) {

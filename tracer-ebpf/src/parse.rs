@@ -42,7 +42,7 @@ fn is_multicast(address: &Address) -> bool {
 
 /// Reads an IP header. Gives the address of the transport header, or 0 if the packet has none.
 #[inline(never)]
-fn network(sighting: &mut Sighting, header: u64) -> u64 {
+pub fn network(sighting: &mut Sighting, header: u64) -> u64 {
     let words: [u32; 5] = read(header, 0);
     let [first, second, third] = [words[0], words[1], words[2]].map(u32::from_be);
     match first >> 28 {
@@ -50,7 +50,7 @@ fn network(sighting: &mut Sighting, header: u64) -> u64 {
             let header_length = (first >> 24 & 0xf) * 4;
             let fragment_offset = second & 0x1fff;
             sighting.drop.length = first & 0xffff;
-            sighting.drop.ttl = third >> 24;
+            sighting.drop.ttl = (third >> 24) as u16;
             sighting.flow.protocol = third >> 16 & 0xff;
             sighting.flow.client = mapped(words[3]);
             sighting.flow.server = mapped(words[4]);
@@ -59,7 +59,7 @@ fn network(sighting: &mut Sighting, header: u64) -> u64 {
         }
         6 => {
             sighting.drop.length = (second >> 16) + IPV6_HEADER as u32;
-            sighting.drop.ttl = second & 0xff;
+            sighting.drop.ttl = (second & 0xff) as u16;
             sighting.flow.protocol = second >> 8 & 0xff;
             [sighting.flow.client, sighting.flow.server] = read(header, 8);
             skip_extensions(&mut sighting.flow.protocol, header + IPV6_HEADER as u64)

@@ -7,16 +7,20 @@ use tracer_common::tables::{Handshake, ending};
 use crate::handshakes::{self, MOMENT_NANOS};
 use crate::kernel::{self, Skb};
 use crate::work::Work;
-use crate::{conntrack, direction, fast_path, maps, notes, parse, report, watch};
+use crate::{conntrack, direction, fast_path, maps, notes, parse, report, tunnels, watch};
 
 #[inline(always)]
 pub fn observe(work: &mut Work, skb: Skb, header: u64, place: u16) {
-    if !parse::packet(&mut work.event.sighting, header, skb.tail()) || work.kind() == segment::OTHER_TCP {
-        return;
-    }
     let device = skb.device();
     let ifindex = device.ifindex();
     let Some(interface) = maps::interface(ifindex) else { return };
+    let may_be_tunnels = interface.slot < WIDE_SLOTS && (place == place::ENTERED || skb.in_ifindex() == 0);
+    let end = skb.tail();
+    let header =
+        if may_be_tunnels { tunnels::look_inside(&mut work.event.sighting, header, end) } else { header };
+    if !parse::packet(&mut work.event.sighting, header, end) || work.kind() == segment::OTHER_TCP {
+        return;
+    }
     let sighting = &mut work.event.sighting;
     sighting.at = kernel::now();
     sighting.place = place;
@@ -32,16 +36,25 @@ pub fn observe(work: &mut Work, skb: Skb, header: u64, place: u16) {
         work.source_ifindex = ifindex;
         direction::orient(work, NODE_SLOT);
         watch::report(work);
+        // The tunnel device sees it again, unwrapped.
+        if work.is_wrapped() {
+            return;
+        }
         if work.is_reply() {
             answer_entered(work);
         } else if work.opens_flow() {
             request_entered(work);
         }
     } else {
-        conntrack::attach(sighting, skb.conntrack());
+        if !work.is_wrapped() {
+            conntrack::attach(&mut work.event.sighting, skb.conntrack());
+        }
         notes::find_source(work, skb, NODE_SLOT);
         direction::orient(work, interface.slot);
         watch::report(work);
+        if work.is_wrapped() {
+            return;
+        }
         if work.is_reply() {
             answer_left(work, interface.slot);
         } else if work.opens_flow() {
@@ -159,6 +172,16 @@ fn answer_left(work: &mut Work, client: u32) {
     entry.entry_ifindex = sighting.ifindex;
     entry.answer_left_at = sighting.at;
     settle(work, entry);
+    if verdict == ending::ACCEPTED && is_hairpin(entry) {
+        report::hairpin(work, entry);
+    }
+}
+
+/// Whether NAT sent a pod's request back to that pod.
+#[inline(always)]
+fn is_hairpin(entry: &Handshake) -> bool {
+    let (client, server) = (&entry.first.client, &entry.last.server);
+    entry.slot >= WIDE_SLOTS && (client[0] ^ server[0]) | (client[1] ^ server[1]) == 0
 }
 
 #[inline(always)]

@@ -38,6 +38,15 @@ pub fn aftermath(work: &mut Work, entry: &Handshake) {
     fold(&mut work.event, work.source);
 }
 
+/// Reports a hairpin that worked. It is folded and paid for as routine, so it crowds out no failure.
+#[inline(always)]
+pub fn hairpin(work: &mut Work, entry: &Handshake) {
+    describe(&mut work.event, entry);
+    work.event.routine = 1;
+    work.event.weight = 1;
+    fold(&mut work.event, entry.slot);
+}
+
 /// Reports a failure that belongs to no handshake. The caller has set its origin.
 #[inline(never)]
 pub fn lone(work: &mut Work, failure: u8) {

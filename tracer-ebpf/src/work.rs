@@ -58,6 +58,12 @@ impl Work {
         self.event.sighting.conntrack.state != state::UNTRACKED
     }
 
+    /// Whether it lies inside a tunnel's packet.
+    #[inline(always)]
+    pub fn is_wrapped(&self) -> bool {
+        self.event.sighting.outer.flow.protocol != 0
+    }
+
     /// Whether it is a SYN or a probe.
     #[inline(always)]
     pub fn opens_flow(&self) -> bool {

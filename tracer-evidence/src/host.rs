@@ -6,6 +6,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use crate::net::{NetnsId, Protocol};
+use crate::tunnel::Tunnel;
 
 /// A network namespace of this node: its own, or one that is wired to it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -117,6 +118,8 @@ pub struct Link {
     pub role: Role,
     /// Such as `veth`, `bridge` or `vxlan`; a network card has none.
     pub kind: Option<String>,
+    #[serde(default)]
+    pub tunnel: Option<Tunnel>,
     /// The bridge or bond that it is a port of.
     pub master: Option<String>,
     pub up: bool,

@@ -16,5 +16,6 @@ pub mod question;
 pub mod request;
 pub mod rules;
 pub mod snapshot;
+pub mod tunnel;
 
 pub use jiff::Timestamp;

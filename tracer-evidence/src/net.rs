@@ -13,6 +13,8 @@ pub enum Protocol {
     Udp,
     /// Services and policies may name it. It is neither watched nor probed.
     Sctp,
+    /// Only a tunnel's outer packet has it. Its ports are 0.
+    Ipip,
 }
 
 impl Protocol {
@@ -22,11 +24,14 @@ impl Protocol {
             Self::Tcp => 6,
             Self::Udp => 17,
             Self::Sctp => 132,
+            Self::Ipip => 4,
         }
     }
 
     pub fn from_number(number: u8) -> Option<Self> {
-        [Self::Tcp, Self::Udp, Self::Sctp].into_iter().find(|protocol| protocol.number() == number)
+        [Self::Tcp, Self::Udp, Self::Sctp, Self::Ipip]
+            .into_iter()
+            .find(|protocol| protocol.number() == number)
     }
 }
 
@@ -36,6 +41,7 @@ impl fmt::Display for Protocol {
             Self::Tcp => "TCP",
             Self::Udp => "UDP",
             Self::Sctp => "SCTP",
+            Self::Ipip => "IPIP",
         })
     }
 }

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::net::{Direction, Flow, IcmpError, NetnsId, Protocol};
+use crate::tunnel::Wrapped;
 
 /// One packet at one place.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -20,6 +21,17 @@ pub struct Sighting {
     pub flow: Flow,
     /// The packet's own conntrack entry in `netns`, once it has one.
     pub conntrack: Option<Conntrack>,
+    #[serde(default)]
+    pub header: Header,
+}
+
+/// What else a capture shows of a packet. The table of recent handshakes keeps only the number.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Header {
+    /// The TCP sequence number that it carries, or that of the SYN which it answers.
+    pub sequence: u32,
+    pub length: Option<u16>,
+    pub ttl: Option<u8>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -60,6 +72,12 @@ pub struct Drop {
     pub reason: Option<String>,
     /// The kernel function that freed the packet.
     pub function: Option<String>,
+    /// The tunnel's packet that was dropped with this one inside. The other fields then tell of that.
+    #[serde(default)]
+    pub outer: Option<Flow>,
+    /// Whether it had no conntrack entry, and the kernel had found its checksum wrong.
+    #[serde(default)]
+    pub failed_checksum: bool,
     /// The device that it last came in by (`skb_iif`); none if a socket of this namespace sent it.
     pub in_interface: Option<String>,
     /// The device that it was on (`skb->dev`).
@@ -93,6 +111,9 @@ pub enum ConntrackState {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Trace {
     pub sightings: Vec<Sighting>,
+    /// Its packets inside those of a tunnel, which only a watch sees.
+    #[serde(default)]
+    pub wrapped: Vec<Wrapped>,
     /// The process that opened it, if that ran on this node and was seen.
     pub sender: Option<Sender>,
     /// Whether a watch covered the flow and lost nothing, so that a missing sighting means a missing packet.

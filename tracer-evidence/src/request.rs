@@ -85,10 +85,14 @@ requests! {
     ListListeners { netns: NetnsId } -> Vec<Listener>;
     ListLinks { netns: NetnsId } -> Vec<Link>;
     GetRoute { to: IpAddr } -> Route;
+    /// The route of a packet that the node forwards, for which `ip rule` may choose another table.
+    GetOnwardRoute { from: IpAddr, to: IpAddr, entered_by: String } -> Route;
     /// A setting under `/proc/sys`, such as `net/ipv4/ip_forward`.
     GetSysctl { name: String } -> Option<String>;
     GetConntrack { flow: Flow } -> Option<Conntrack>;
     GetVirtualServer { protocol: Protocol, address: SocketAddr } -> Option<VirtualServer>;
+    /// Whether a device offers to fill in the checksums of what it sends.
+    GetChecksumOffload { interface: String } -> bool;
     ListTcPrograms { interface: String } -> Vec<TcProgram>;
     Evaluate { netns: NetnsId, packet: Packet } -> Evaluation;
 

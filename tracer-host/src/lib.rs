@@ -21,6 +21,7 @@ mod route;
 mod sys;
 mod tc;
 mod topology;
+mod tunnel;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;

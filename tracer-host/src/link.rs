@@ -6,10 +6,11 @@ use std::io;
 use ipnet::IpNet;
 use tracer_evidence::host::{Link, Role};
 use tracer_evidence::net::NetnsId;
+use tracer_evidence::tunnel::Tunnel;
 
 use crate::error::Context;
 use crate::netlink::{Attr, Message, Request, Socket, field};
-use crate::{Error, Host, Result, sys};
+use crate::{Error, Host, Result, sys, tunnel};
 
 const IFINFOMSG_LEN: usize = 16;
 const IFADDRMSG_LEN: usize = 8;
@@ -31,6 +32,7 @@ pub struct Interface {
     /// For a veth into another namespace: that namespace, and the far end's index there.
     pub peer: Option<(Nsid, u32)>,
     pub addresses: Vec<IpNet>,
+    tunnel: Option<Tunnel>,
     master: Option<u32>,
     up: bool,
     mtu: u32,
@@ -51,6 +53,7 @@ impl Interface {
             index: u32::from_ne_bytes(field(message.payload, 4)?),
             name: attrs.get(libc::IFLA_IFNAME)?.string(),
             kind: info.get(libc::IFLA_INFO_KIND).map(Attr::string),
+            tunnel: tunnel::parse(&info),
             master_kind: info.get(libc::IFLA_INFO_SLAVE_KIND).map(Attr::string),
             loopback: flags & libc::IFF_LOOPBACK != 0,
             peer: None,
@@ -117,6 +120,7 @@ pub fn describe(netns: NetnsId, interfaces: &[Interface], role: impl Fn(&Interfa
         name: interface.name.clone(),
         role: role(interface),
         kind: interface.kind.clone(),
+        tunnel: interface.tunnel,
         master: interface.master.and_then(|index| names.get(&index).copied().cloned()),
         up: interface.up,
         mtu: interface.mtu,

@@ -8,8 +8,10 @@ use tracer_common::packet::{self as raw, NO_REASON, NO_UID, place, segment, stat
 use tracer_common::tables::{self, ORIGIN_BY_ADDRESS, ending};
 use tracer_evidence::net::{Direction, Flow, IcmpError, NetnsId, Protocol};
 use tracer_evidence::packet::{
-    Attempt, Conntrack, ConntrackState, Drop, Ending, Event, Failure, Origin, Segment, Sender, Sighting,
+    Attempt, Conntrack, ConntrackState, Drop, Ending, Event, Failure, Header, Origin, Segment, Sender,
+    Sighting,
 };
+use tracer_evidence::tunnel::Wrapped;
 
 use crate::clock::Clock;
 use crate::roster::Roster;
@@ -77,7 +79,16 @@ impl Decoder {
             segment: segment(&sighting.segment, flow)?,
             flow,
             conntrack: conntrack(&sighting.conntrack),
+            header: Header {
+                sequence: sighting.sequence,
+                length: u16::try_from(sighting.drop.length).ok().filter(|&length| length != 0),
+                ttl: (sighting.drop.length != 0).then_some(sighting.drop.ttl as u8),
+            },
         })
+    }
+
+    pub fn wrapped(&mut self, sighting: &raw::Sighting) -> Option<Wrapped> {
+        Some(Wrapped { outer: flow(&sighting.outer.flow)?, inner: self.sighting(sighting)? })
     }
 
     fn drop(&mut self, sighting: &raw::Sighting, netns: NetnsId) -> Drop {
@@ -85,15 +96,23 @@ impl Decoder {
         let name = |ifindex| (ifindex != 0).then(|| self.roster.interface_name(netns, ifindex));
         let reason =
             || self.reasons.get(&site.reason).cloned().unwrap_or_else(|| format!("{:#x}", site.reason));
+        let outer = flow(&sighting.outer.flow);
+        let (length, ttl) = if outer.is_some() {
+            (sighting.outer.length, sighting.outer.ttl)
+        } else {
+            (site.length, site.ttl.into())
+        };
         Drop {
+            outer,
+            failed_checksum: site.failed_checksum != 0,
             reason: (site.reason != NO_REASON).then(reason),
             in_interface: name(site.in_ifindex),
             device: name(sighting.ifindex),
             function: self.symbols.name(site.location),
             mark: site.mark,
             uid: (site.uid != NO_UID).then_some(site.uid),
-            length: site.length,
-            ttl: site.ttl as u8,
+            length,
+            ttl: ttl as u8,
         }
     }
 }

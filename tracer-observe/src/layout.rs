@@ -57,6 +57,8 @@ fn layout(btf: &Btf, reasons: &HashMap<u32, String>) -> Result<Layout, Error> {
         skb_head: offset("sk_buff.head")?,
         skb_data: offset("sk_buff.data")?,
         skb_pkt_type: bits("sk_buff.pkt_type")?,
+        skb_csum_complete_sw: bits("sk_buff.csum_complete_sw")?,
+        skb_csum_valid: bits("sk_buff.csum_valid")?,
 
         dev_ifindex: offset("net_device.ifindex")?,
         dev_net: offset("net_device.nd_net.net")?,

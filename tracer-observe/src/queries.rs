@@ -37,6 +37,7 @@ impl State {
         let truncated = seen.is_some_and(|seen| seen.truncated);
         forms.extend(seen.into_iter().flat_map(|seen| seen.all_forms()));
         keep_newer_connection(&mut packets, &mut recorded);
+        let wrapped: Vec<_> = packets.extract_if(.., |packet| passes_in_tunnel(packet)).collect();
         recorded.retain(|step| !packets.iter().any(|packet| is_same_step(packet, step)));
         packets.append(&mut recorded);
 
@@ -46,6 +47,7 @@ impl State {
             && self.watches.is_unbroken(&forms, start.unwrap_or(u64::MAX));
         let mut trace = Trace {
             sightings: packets.iter().filter_map(|packet| self.decoder.sighting(packet)).collect(),
+            wrapped: wrapped.iter().filter_map(|packet| self.decoder.wrapped(packet)).collect(),
             sender: entry.and_then(|entry| decode::sender(&entry.sender)),
             complete,
         };
@@ -156,6 +158,10 @@ fn share_out(newest_first: Vec<Attempt>) -> Vec<Attempt> {
 
 fn record_forms(record: &Record) -> impl Iterator<Item = Flow> {
     record.failure.drop.iter().map(|drop| drop.flow).chain([record.failure.attempt.flow])
+}
+
+fn passes_in_tunnel(packet: &raw::Sighting) -> bool {
+    packet.outer.flow.protocol != 0 && packet.place != raw::place::DROPPED
 }
 
 fn is_same_step(one: &raw::Sighting, other: &raw::Sighting) -> bool {

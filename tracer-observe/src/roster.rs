@@ -6,10 +6,12 @@ use std::net::IpAddr;
 use aya::Ebpf;
 use aya::maps::{HashMap as KernelMap, MapData};
 use tracer_common::limits::{NODE_SLOT, SLOTS, STRAY_SLOT, WIDE_SLOTS};
-use tracer_common::tables::Interface;
+use tracer_common::packet::{IP_IN_IP, UDP};
+use tracer_common::tables::{Interface, tunnel};
 use tracer_evidence::host::{Link, Role, Topology};
 use tracer_evidence::net::NetnsId;
 use tracer_evidence::packet::Origin;
+use tracer_evidence::tunnel::{Tunnel, TunnelKind};
 
 use crate::programs::take_map;
 use crate::{Error, clock};
@@ -24,6 +26,7 @@ pub struct Tenancy {
 pub struct Roster {
     namespaces: KernelMap<MapData, u32, u32>,
     interfaces: KernelMap<MapData, u32, Interface>,
+    tunnels: KernelMap<MapData, u32, u32>,
     tenants: HashMap<Origin, Tenancy>,
     /// The longest vacant first.
     vacant: VecDeque<u32>,
@@ -39,6 +42,7 @@ impl Roster {
         Ok(Self {
             namespaces: take_map(ebpf, "NAMESPACES")?,
             interfaces: take_map(ebpf, "INTERFACES")?,
+            tunnels: take_map(ebpf, "TUNNELS")?,
             tenants: HashMap::new(),
             vacant: (STRAY_SLOT + 1..SLOTS).collect(),
             topology: Topology::default(),
@@ -71,7 +75,9 @@ impl Roster {
             Some((link.index, Interface { slot: slot_of(&origin(link)?)?, master }))
         };
         let interfaces: HashMap<_, _> = own_links().filter_map(interface).collect();
+        let tunnels = own_links().filter_map(|link| tunnel_entry(link.tunnel?)).collect();
         self.unwatched = origins.iter().filter(|origin| slot_of(origin).is_none()).count()
+            + replace(&mut self.tunnels, &tunnels)
             + replace(&mut self.namespaces, &namespaces)
             + replace(&mut self.interfaces, &interfaces);
         own_links().filter(|link| interfaces.contains_key(&link.index)).cloned().collect()
@@ -149,6 +155,16 @@ fn origin(link: &Link) -> Option<Origin> {
         Role::Pod(netns) => Some(Origin::Local(netns)),
         Role::Uplink => Some(Origin::Remote { interface: link.name.clone() }),
         Role::Other => None,
+    }
+}
+
+/// How the programs know this tunnel's packets, unless those are encrypted.
+fn tunnel_entry(device: Tunnel) -> Option<(u32, u32)> {
+    match device.kind {
+        TunnelKind::Vxlan => Some((tunnel::key(UDP, device.port?), tunnel::VXLAN)),
+        TunnelKind::Geneve => Some((tunnel::key(UDP, device.port?), tunnel::GENEVE)),
+        TunnelKind::Ipip => Some((tunnel::key(IP_IN_IP, 0), tunnel::IPIP)),
+        TunnelKind::WireGuard => None,
     }
 }
 

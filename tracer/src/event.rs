@@ -75,6 +75,13 @@ impl Event {
         })
     }
 
+    /// Whether the client was sent back to itself.
+    fn is_hairpin(&self) -> bool {
+        let Parties { src_pod, service, backend_pod, .. } = &self.parties;
+        self.code == Code::Hairpin.as_str()
+            || (service.is_some() && src_pod.is_some() && src_pod == backend_pod)
+    }
+
     /// Whether both tell of the same failure, perhaps at different times.
     pub fn repeats(&self, other: &Self) -> bool {
         (&self.src, &self.dst, &self.code, &self.title) == (&other.src, &other.dst, &other.code, &other.title)
@@ -104,6 +111,9 @@ pub struct Filter {
     /// Only failures with this finding code
     #[arg(long = "code", value_name = "CODE", value_delimiter = ',')]
     pub codes: Vec<String>,
+    /// Only connections by which a pod reaches itself through a Service, those that work too
+    #[arg(long)]
+    pub hairpin: bool,
     /// Also show warnings, and the drops that healthy traffic causes
     #[arg(long)]
     pub all: bool,
@@ -117,7 +127,9 @@ impl Filter {
         let Parties { src_pod, src_node, service, backend_pod, backend_node, backend_port } = &event.parties;
         let pods = || src_pod.iter().chain(backend_pod);
         let nodes = || src_node.iter().chain(backend_node).chain([&event.node]);
-        (self.all || event.severity == Severity::Error)
+        let is_shown =
+            if self.hairpin { event.is_hairpin() } else { self.all || event.severity == Severity::Error };
+        is_shown
             && passes(&self.namespaces, |ns| {
                 pods().chain(service).any(|name| name.namespace.eq_ignore_ascii_case(ns))
             })

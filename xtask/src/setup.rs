@@ -29,7 +29,9 @@ const SCENARIO_PACKAGES: &[&str] = &[
     "openssl",
     "procps",
     "python3",
+    "tshark",
     "ufw",
+    "wireguard-tools",
 ];
 const GUEST_PACKAGES: &[&str] = &["busybox-static", "containerd", "cpio", "crun", "kmod", "xz-utils"];
 

@@ -4,7 +4,7 @@ use tracer_evidence::packet::{Drop, Sighting};
 use tracer_evidence::place::Who;
 use tracer_evidence::request::ListTcPrograms;
 
-use super::Case;
+use super::{Case, tunnel};
 use crate::client;
 use crate::inquiry::Step;
 use crate::kernel::{self, Layer};
@@ -21,6 +21,8 @@ const EHOSTUNREACH: i32 = 113;
 
 pub fn cause(case: Case, node: &str, sighting: &Sighting, drop: &Drop) -> Step<Finding> {
     let what = packet(sighting.direction);
+    let carrier = tunnel::carrier(case, node, drop, what);
+    let what = carrier.as_ref().map_or(what, |carrier| &carrier.noun);
     let place = case.inquiry.locate(node, Who::Netns { netns: sighting.netns, sender: None })?;
     let pod = place.filter(|place| !place.sandbox.is_node);
     let site = pod.map_or(format!("on {node}"), |place| format!("inside {}", client::label(place, node)));

@@ -4,7 +4,7 @@ use tracer_evidence::net::Direction;
 use tracer_evidence::place::Who;
 use tracer_evidence::rules::{Action, Rule};
 
-use super::{Case, firewall_fix, network_policy, rule_text};
+use super::{Case, firewall_fix, network_policy, rule_text, tunnel};
 use crate::inquiry::Step;
 use crate::journey::Filtered;
 use crate::report::{Code, Finding};
@@ -19,16 +19,21 @@ pub fn cause(case: Case, filtered: &Filtered) -> Step<Finding> {
     let place = place.filter(|place| !place.sandbox.is_node);
     let site = place.map_or(format!("on {node}"), |place| format!("inside {}", client::label(place, node)));
     let what = if filtered.direction == Direction::Request { "the connection" } else { "the reply" };
+    let carrier = filtered.drop.and_then(|drop| tunnel::carrier(case, node, drop, what));
+    let what = carrier.as_ref().map_or(what, |carrier| &carrier.noun);
     let finding = match filtered.culprit() {
         Some((rule, action)) => {
-            let finding = certain(case, rule, action, &site, what)
-                .because_all(network_policy::engine_disagrees(case, rule)?);
+            let finding = certain(case, rule, action, &site, what).because_all(if carrier.is_none() {
+                network_policy::engine_disagrees(case, rule)?
+            } else {
+                Vec::new()
+            });
             firewall_fix::add(finding, case, filtered, rule, &site)?
         }
         None if filtered.fates.is_empty() => unexplained(case, filtered, &site, what),
         None => one_of(case, filtered, &site, what),
     };
-    Ok(finding.on(node))
+    Ok(finding.on(node).because_all(carrier.map(|carrier| carrier.evidence)))
 }
 
 fn certain(case: Case, rule: &Rule, action: Action, site: &str, what: &str) -> Finding {

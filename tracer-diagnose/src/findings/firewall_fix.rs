@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
-use tracer_evidence::net::{Direction, Flow};
+use tracer_evidence::net::{Direction, Flow, Protocol};
 use tracer_evidence::rules::{Backend, Owner, Rule};
 
 use super::{Case, rule_text};
@@ -16,7 +16,8 @@ use crate::words::quote;
 struct Traffic {
     from: IpNet,
     to: IpAddr,
-    port: u16,
+    /// IPIP has none, and goes by its number.
+    port: Option<u16>,
     protocol: String,
     is_forwarded: bool,
     direction: Direction,
@@ -33,13 +34,21 @@ impl Traffic {
             .iter()
             .flat_map(|node| &node.pod_ranges)
             .find(|range| range.contains(&client.ip()));
+        // Every node needs the tunnel, so for its packets a fix names the subnet that the nodes share.
+        let links = case.journey.legs.iter().flat_map(|leg| leg.links).filter(|_| filtered.outer().is_some());
+        let subnet = links.flat_map(|link| &link.addresses).find(|network| network.addr() == client.ip());
+        let has_ports = protocol != Protocol::Ipip;
         Ok(Self {
-            from: range.copied().unwrap_or(client.ip().into()),
+            from: subnet.map(IpNet::trunc).or(range.copied()).unwrap_or(client.ip().into()),
             to: server.ip(),
-            port: server.port(),
-            protocol: protocol.to_string().to_lowercase(),
+            port: has_ports.then_some(server.port()),
+            protocol: if has_ports {
+                protocol.to_string().to_lowercase()
+            } else {
+                protocol.number().to_string()
+            },
             is_forwarded: rule.via.first().unwrap_or(rule).chain.to_lowercase().contains("forward"),
-            direction: filtered.direction,
+            direction: if filtered.outer().is_some() { Direction::Request } else { filtered.direction },
         })
     }
 }
@@ -48,12 +57,12 @@ pub fn add(finding: Finding, case: Case, filtered: &Filtered, rule: &Rule, site:
     let traffic = Traffic::new(case, filtered, rule)?;
     let Traffic { from, port, protocol, .. } = &traffic;
     Ok(match (rule.owner, rule.position) {
-        (Owner::Firewalld, _) if traffic.is_forwarded || traffic.direction == Direction::Reply => finding
+        (Owner::Firewalld, _) if traffic.is_forwarded || traffic.direction == Direction::Reply || port.is_none() => finding
             .fix(format!("{site}, have firewalld trust the client's network:"))
             .run(format!("firewall-cmd --permanent --zone=trusted --add-source={from} && firewall-cmd --reload")),
         (Owner::Firewalld, _) => finding
             .fix(format!("{site}, open the port in firewalld:"))
-            .run(format!("firewall-cmd --permanent --add-port={port}/{protocol} && firewall-cmd --reload")),
+            .run(format!("firewall-cmd --permanent --add-port={}/{protocol} && firewall-cmd --reload", port.unwrap_or_default())),
         (Owner::Ufw, position) => {
             let is_outgoing = rule.via.first().unwrap_or(rule).chain == "OUTPUT";
             let (route, out) = (if traffic.is_forwarded { "route " } else { "" }, if is_outgoing { " out" } else { "" });
@@ -61,7 +70,10 @@ pub fn add(finding: Finding, case: Case, filtered: &Filtered, rule: &Rule, site:
             let first = if position.is_some() && rule.chain.contains("-user-") { "prepend " } else { "" };
             finding
                 .fix(format!("{site}, allow it in ufw:"))
-                .run(format!("ufw {route}{first}allow{out} proto {protocol} from {from} to any port {port}"))
+                .run(match port {
+                    Some(port) => format!("ufw {route}{first}allow{out} proto {protocol} from {from} to any port {port}"),
+                    None => format!("ufw {route}{first}allow{out} from {from}"),
+                })
         }
         (Owner::Docker, None) => finding
             .fix(format!("{site}, set \"ip-forward-no-drop\": true in Docker's daemon.json, and for now accept the traffic:"))
@@ -111,12 +123,17 @@ fn accept_command(rule: &Rule, traffic: &Traffic) -> String {
     let append = || format!("{} -A {}", iptables(rule), quote(&rule.chain));
     match (rule.backend, direction) {
         (Backend::Nftables, Direction::Request) => {
-            format!("nft add rule {} {ip} saddr {from} {protocol} dport {port} accept", nft_chain(rule))
+            let what =
+                port.map_or(format!("meta l4proto {protocol}"), |port| format!("{protocol} dport {port}"));
+            format!("nft add rule {} {ip} saddr {from} {what} accept", nft_chain(rule))
         }
         (Backend::Nftables, Direction::Reply) => {
             format!("nft add rule {} ct state established,related accept", nft_chain(rule))
         }
-        (_, Direction::Request) => format!("{} -s {from} -p {protocol} --dport {port} -j ACCEPT", append()),
+        (_, Direction::Request) => {
+            let port = port.map(|port| format!(" --dport {port}")).unwrap_or_default();
+            format!("{} -s {from} -p {protocol}{port} -j ACCEPT", append())
+        }
         (_, Direction::Reply) => format!("{} -m conntrack --ctstate ESTABLISHED,RELATED -j ACCEPT", append()),
     }
 }

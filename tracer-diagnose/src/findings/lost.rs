@@ -6,7 +6,7 @@ use jiff::SignedDuration;
 use tracer_evidence::net::{Direction, Flow, Protocol};
 use tracer_evidence::request::GetMemory;
 
-use super::Case;
+use super::{Case, tunnel};
 use crate::attempts::traffic::WINDOW;
 use crate::inquiry::{Step, together};
 use crate::journey::predict::Predictor;
@@ -46,13 +46,14 @@ pub fn gap<'c, 'a>(case: Case<'c, 'a>) -> Step<Option<Gap<'c, 'a>>> {
         let (Some(interface), Some(sent)) = (&near.left, near.sightings.first()) else { continue };
         let flow = far.flow_in;
         let age = case.inquiry.question.at.duration_since(sent.at).abs() + MARGIN;
-        if far.sightings.is_empty() && (far.complete || memory(case.predictor(), &far.node)? > age) {
+        let is_unseen = far.sightings.is_empty() && far.wrapped.is_empty();
+        if is_unseen && (far.complete || memory(case.predictor(), &far.node)? > age) {
             return Ok(Some(Gap { from: near, to: far, interface, direction: Direction::Request, flow }));
         }
         // The near node has the handshake on record, and would have added its answer.
-        if let Some((_, interface)) =
-            far.reply_left().filter(|_| near.going(Direction::Reply).next().is_none())
-        {
+        let is_unanswered =
+            near.going(Direction::Reply).next().is_none() && near.outer_received(Direction::Reply).is_none();
+        if let Some((_, interface)) = far.reply_left().filter(|_| is_unanswered) {
             return Ok(Some(Gap { from: far, to: near, interface, direction: Direction::Reply, flow }));
         }
     }
@@ -61,6 +62,9 @@ pub fn gap<'c, 'a>(case: Case<'c, 'a>) -> Step<Option<Gap<'c, 'a>>> {
 
 pub fn between_nodes(case: Case) -> Step<Option<Finding>> {
     let Some(gap) = gap(case)?.filter(|_| case.waited_out) else { return Ok(None) };
+    if let Some(finding) = tunnel::lost(&gap) {
+        return Ok(Some(finding));
+    }
     let Gap { interface, flow, direction, .. } = gap;
     let (from, to, what) = (&gap.from.node, &gap.to.node, words::packet(direction));
     Ok(Some(

@@ -2,6 +2,7 @@
 
 mod backends_mixed;
 mod bridge;
+mod checksum;
 pub mod code;
 pub mod dns;
 mod dropped;
@@ -14,6 +15,7 @@ pub mod lost;
 mod masquerade;
 mod network_policy;
 mod onward;
+mod policy_route;
 mod routing;
 mod rule_text;
 pub mod service_pods;
@@ -23,6 +25,7 @@ mod service_rules;
 mod service_selector;
 pub mod sidecar;
 mod sockets;
+mod tunnel;
 mod unowned;
 
 use tracer_evidence::host::Link;
@@ -191,6 +194,9 @@ fn state_behind(case: Case) -> Step<Option<Finding>> {
 }
 
 fn of_stop(case: Case, stop: &Stop) -> Step<Option<Finding>> {
+    if let Some(found) = checksum::cause(case, stop)?.or_else(|| tunnel::mismatch(case, stop)) {
+        return Ok(Some(found));
+    }
     if let Some(denied) = network_policy::of_stop(case, stop)? {
         return Ok(Some(denied));
     }

@@ -86,7 +86,9 @@ fn rulings<'a>(case: Case<'_, 'a>) -> Step<Vec<Ruling<'a>>> {
 /// The denial that explains this stop, if a policy engine made it or may have.
 pub fn of_stop(case: Case, stop: &Stop) -> Step<Option<Finding>> {
     let (at, evidence) = match stop {
-        Stop::Filtered(filtered) if filtered.direction == Direction::Request => {
+        Stop::Filtered(filtered)
+            if filtered.direction == Direction::Request && filtered.outer().is_none() =>
+        {
             if filtered.fates.is_empty() || !filtered.rules().all(|(rule, _)| is_engine(rule.owner)) {
                 return Ok(None);
             }

@@ -7,7 +7,7 @@ use tracer_evidence::net::Direction;
 use tracer_evidence::packet::Drop;
 use tracer_evidence::request::GetRoute;
 
-use super::{Case, lost};
+use super::{Case, lost, policy_route};
 use crate::inquiry::Step;
 use crate::journey::Stop;
 use crate::kernel::{self, Layer};
@@ -37,6 +37,7 @@ fn stuck<'c>(case: Case<'c, '_>) -> Step<Option<Stuck<'c>>> {
             } else {
                 sighting.flow.reversed()
             };
+            let flow = drop.outer.unwrap_or(flow);
             let (from, to, interface) = (flow.client.ip(), flow.server.ip(), drop.in_interface.as_deref());
             is_nodes.then_some(Stuck {
                 node,
@@ -148,6 +149,7 @@ pub fn reverse_path_filter(case: Case) -> Step<Option<Finding>> {
 pub fn route_missing(case: Case) -> Step<Option<Finding>> {
     let (gap, stuck) = (lost::gap(case)?, stuck(case)?);
     let (node, to, direction) = match (&gap, &stuck) {
+        (Some(gap), _) if policy_route::had_a_route(case, gap)? => return Ok(None),
         (Some(gap), _) => (gap.from.node.as_str(), gap.destination(), gap.direction),
         (None, Some(stuck)) => (stuck.node, stuck.to, stuck.direction),
         (None, None) => return Ok(None),

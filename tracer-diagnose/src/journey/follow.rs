@@ -6,7 +6,7 @@ use tracer_evidence::place::Who;
 use tracer_evidence::request::{Evaluate, GetConntrack, GetTrace};
 use tracer_evidence::rules::{End, Packet};
 
-use super::{Filtered, Journey, Leg, MAX_LEGS, Stop, icmp_symptom};
+use super::{Filtered, Journey, Leg, MAX_LEGS, Stop, icmp_symptom, tunnel};
 use crate::client::Client;
 use crate::inquiry::{Inquiry, Step};
 use crate::kernel::{self, Layer};
@@ -63,6 +63,8 @@ pub fn leg<'a>(inquiry: &Inquiry<'a>, node: &str, flow: Flow, round: u8) -> Step
     let mut leg = Leg::unseen(node, flow);
     let (Some(trace), Some(dataplane)) = (trace?, dataplane?) else { return Ok(leg) };
     leg.sightings = &trace.sightings;
+    leg.wrapped = &trace.wrapped;
+    leg.links = &dataplane.state.links;
     leg.complete = trace.complete;
     let mut translated = None;
     for sighting in leg.going(Direction::Request).filter(|sighting| sighting.netns == dataplane.state.netns) {
@@ -223,6 +225,7 @@ fn filtered<'a>(
         conntrack,
         dropped: Some(drop.clone()),
     };
+    let packet = tunnel::outer_packet(drop).unwrap_or(packet);
     let evaluation = inquiry.ask(&leg.node, Evaluate { netns, packet })?;
     let fates = evaluation.iter().flat_map(|evaluation| &evaluation.fates);
     let fates = fates.filter(|fate| matches!(fate.end, End::Stopped { .. })).collect();

@@ -58,6 +58,9 @@ impl Writer<'_, '_> {
             _ => format!("{} → {}", leg.flow_in.client.ip(), leg.flow_in.server),
         };
         let sent = self.tense("left", "would leave");
+        if let Some(text) = leg.arrival_in_tunnel() {
+            self.add(&leg.node, "tunnel", Status::Ok, text);
+        }
         match (&leg.entered, index == 0 && self.client.node.as_ref() == Some(&leg.node)) {
             (Some(veth), true) => {
                 self.add(&leg.node, "pod", Status::Ok, format!("{packet} {flow} {sent} by {veth}"))
@@ -77,6 +80,9 @@ impl Writer<'_, '_> {
         }
         self.nat(leg, index + 1 == self.journey.legs.len());
         self.exit(leg, self.journey.legs.get(index + 1));
+        if let Some(text) = leg.departure_in_tunnel() {
+            self.add(&leg.node, "tunnel", Status::Ok, format!("{}{text}", self.tense("", "would be ")));
+        }
     }
 
     fn nat(&mut self, leg: &Leg, is_last: bool) {
@@ -209,6 +215,9 @@ impl Writer<'_, '_> {
         }
         let last = self.journey.legs.last();
         let (stage, status, text) = match (last, self.journey.answer) {
+            (Some(leg), None) if leg.entered.is_none() && leg.arrival_in_tunnel().is_some() => {
+                ("tunnel", Status::Failed, "nothing came out of it".to_owned())
+            }
             (Some(leg), None) if self.journey.legs.len() > 1 && leg.entered.is_none() && leg.complete => {
                 ("link", Status::Failed, "never arrived".to_owned())
             }

@@ -3,10 +3,13 @@
 pub mod follow;
 pub mod hops;
 pub mod predict;
+mod tunnel;
 
+use tracer_evidence::host::Link;
 use tracer_evidence::net::{Direction, Flow, IcmpError, NetnsId, Protocol};
 use tracer_evidence::packet::{Drop, Event, Segment, Sighting};
 use tracer_evidence::rules::{Action, End, Fate, Rule};
+use tracer_evidence::tunnel::Wrapped;
 
 use crate::kernel::{self, Layer};
 use crate::report::{Basis, Verdict};
@@ -38,6 +41,9 @@ pub struct Leg<'a> {
     pub entered: Option<String>,
     pub left: Option<String>,
     pub sightings: &'a [Sighting],
+    pub wrapped: &'a [Wrapped],
+    /// The node's own interfaces, if it answered.
+    pub links: &'a [Link],
     /// Whether a missing sighting means a missing packet.
     pub complete: bool,
 }
@@ -82,6 +88,11 @@ impl<'a> Filtered<'a> {
         })
     }
 
+    /// The tunnel's packet, if that is what the rules stopped.
+    pub fn outer(&self) -> Option<Flow> {
+        self.drop?.outer
+    }
+
     /// The rule, if it can only be one.
     pub fn culprit(&self) -> Option<(&'a Rule, Action)> {
         let first = self.rules().next()?;
@@ -92,6 +103,8 @@ impl<'a> Filtered<'a> {
     pub fn symptom(&self, protocol: Protocol) -> Option<Verdict> {
         let of = |(_, action)| match action {
             _ if self.direction == Direction::Reply => Verdict::Timeout,
+            // The refusal of a tunnel's packet goes to the node that wrapped it.
+            _ if self.outer().is_some() => Verdict::Timeout,
             Action::Drop | Action::Queue { .. } => Verdict::Timeout,
             Action::RejectWithReset => Verdict::Refused,
             Action::Reject(error) => icmp_symptom(protocol, error),
@@ -122,6 +135,8 @@ impl<'a> Leg<'a> {
             entered: None,
             left: None,
             sightings: &[],
+            wrapped: &[],
+            links: &[],
             complete: false,
         }
     }

@@ -123,7 +123,8 @@ impl<'a> Predictor<'_, 'a> {
 
     pub fn through_node(self, journey: Journey<'a>, node: &str, flow: Flow) -> Step<Vec<Journey<'a>>> {
         let (fates, entered) = self.on_node(node, flow)?;
-        let leg = Leg { entered, ..Leg::unseen(node, flow) };
+        let links = Dataplane::of(self.inquiry, node)?.map_or(&[][..], |dataplane| &dataplane.state.links);
+        let leg = Leg { entered, links, ..Leg::unseen(node, flow) };
         let with = |leg: Leg<'a>, stop: Option<Stop<'a>>| {
             let mut journey = journey.clone();
             journey.legs.push(leg);

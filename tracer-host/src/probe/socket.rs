@@ -32,7 +32,7 @@ impl ClientSocket {
         let kind = match protocol {
             Protocol::Tcp => SocketType::STREAM,
             Protocol::Udp => SocketType::DGRAM,
-            Protocol::Sctp => return Err(Error::CannotProbe(protocol)),
+            Protocol::Sctp | Protocol::Ipip => return Err(Error::CannotProbe(protocol)),
         };
         let plain = |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port());
         let server = if plain(server).is_ipv4() { plain(server) } else { server };

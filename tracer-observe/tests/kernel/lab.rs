@@ -206,6 +206,7 @@ fn link(netns: &Netns, name: &str, role: Role, master: Option<&str>) -> Link {
         name: name.into(),
         role,
         kind: None,
+        tunnel: None,
         master,
         up: true,
         mtu: 1500,

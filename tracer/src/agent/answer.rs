@@ -132,6 +132,12 @@ impl Agent {
             Request::ListLinks(ask) => ask.answer(without_dummies(self.host.links(self.own(ask.netns)?)?)),
             Request::GetMemory(ask) => ask.answer(self.observer()?.memory().as_millis().try_into()?),
             Request::GetRoute(ask) => ask.answer(self.host.route(node, RouteQuery::to(ask.to))?),
+            Request::GetOnwardRoute(ask) => {
+                let (from, in_interface) = (Some(ask.from), Some(ask.entered_by.clone()));
+                ask.answer(
+                    self.host.route(node, RouteQuery { from, in_interface, ..RouteQuery::to(ask.to) })?,
+                )
+            }
             Request::GetSysctl(ask) => {
                 ensure!(
                     ask.name.starts_with("net/") && !ask.name.contains(".."),
@@ -144,6 +150,7 @@ impl Agent {
             Request::GetVirtualServer(ask) => {
                 ask.answer(self.host.virtual_server(ask.protocol, ask.address)?)
             }
+            Request::GetChecksumOffload(ask) => ask.answer(self.host.offloads_checksums(&ask.interface)?),
             Request::ListTcPrograms(ask) => ask.answer(self.host.tc_programs(&ask.interface)?),
             Request::Evaluate(ask) => ask.answer(self.rules.evaluate(self.own(ask.netns)?, &ask.packet)?),
             Request::GetTrace(ask) => ask.answer(self.observer()?.trace(ask.flow)),

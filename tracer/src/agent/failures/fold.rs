@@ -31,6 +31,8 @@ struct Kind {
     protocol: Protocol,
     client: IpAddr,
     server: SocketAddr,
+    /// For a hairpin that worked.
+    accepted: bool,
 }
 
 struct Fold {
@@ -60,7 +62,8 @@ impl Folder {
         let key = (failure.attempt.origin.clone(), routine::is_plainly_routine(&failure));
         let share = self.shares.entry(key).or_insert_with(|| Share { folds: HashMap::new(), rested: now });
         self.next_sweep.get_or_insert(now + WINDOW);
-        let kind = Kind { protocol: flow.protocol, client: flow.client.ip(), server: flow.server };
+        let accepted = failure.attempt.ending == Ending::Accepted;
+        let kind = Kind { protocol: flow.protocol, client: flow.client.ip(), server: flow.server, accepted };
         if share.folds.len() >= MAX_KINDS && !share.folds.contains_key(&kind) {
             share.folds.retain(|_, fold| fold.waiting.is_some() || fold.due > now);
             if share.folds.len() >= MAX_KINDS {
@@ -72,7 +75,8 @@ impl Folder {
             share.folds.entry(kind).or_insert_with(|| Fold { due: now, waiting: None, flows: Vec::new() });
         let memory = if flow.protocol == Protocol::Tcp { RETRIES } else { ECHO };
         fold.flows.retain(|(_, seen)| now - *seen < memory);
-        if fold.flows.iter().any(|(known, _)| *known == flow) {
+        // A hairpin that worked is told of once, so its flow comes again only with the count of others.
+        if !accepted && fold.flows.iter().any(|(known, _)| *known == flow) {
             failure.count = failure.count.saturating_sub(1);
         } else {
             fold.flows.insert(0, (flow, now));

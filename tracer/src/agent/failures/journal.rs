@@ -3,6 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 
 use jiff::SignedDuration;
+use tracer_diagnose::report::Verdict;
 use tracer_evidence::Timestamp;
 use tracer_evidence::net::Flow;
 use tracer_evidence::packet::{Attempt, Origin};
@@ -97,6 +98,7 @@ impl Journal {
         for record in self.since(ask.since) {
             let event = &record.event;
             let is_asked = (event.flow.protocol, event.flow.server) == (ask.protocol, ask.server)
+                && event.verdict != Verdict::Ok
                 && ask.client.as_ref().is_none_or(|client| *client == event.src);
             let fits = chosen.len() < MAX_REPLAYED && bytes + record.bytes() <= MAX_REPLAYED_BYTES;
             if is_asked && fits && !chosen.iter().any(|earlier| earlier.event.repeats(event)) {

@@ -3,6 +3,7 @@
 //! A failure shows on several nodes. The client's node reports it, and the others tell that node of their drops.
 
 mod fold;
+mod hairpin;
 mod journal;
 mod report;
 mod routine;

@@ -18,6 +18,9 @@ impl Agent {
     pub(super) async fn report(self: &Arc<Self>, failure: Failure, witness: Witness) {
         if witness == Witness::Kernel {
             if let Some(event) = self.as_routine(&failure).await {
+                if failure.attempt.ending == Ending::Accepted {
+                    return self.report_hairpin(event, failure.attempt).await;
+                }
                 self.failures.live.send(Feed::Event(Box::new(event))).ok();
                 return;
             }

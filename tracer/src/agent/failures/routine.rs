@@ -12,7 +12,8 @@ use super::Agent;
 use crate::event::{Event, Parties};
 
 pub fn is_plainly_routine(failure: &Failure) -> bool {
-    failure.attempt.ending == Ending::Reset || failure.drop.as_ref().is_some_and(kernel::is_routine)
+    matches!(failure.attempt.ending, Ending::Reset | Ending::Accepted)
+        || failure.drop.as_ref().is_some_and(kernel::is_routine)
 }
 
 fn drop_of(failure: &Failure) -> Option<&Drop> {
