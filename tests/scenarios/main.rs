@@ -11,6 +11,7 @@ mod prelude {
 }
 
 mod beyond_nodes;
+mod captures;
 mod causes;
 mod checksums;
 mod dual_stack;

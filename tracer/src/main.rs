@@ -1,6 +1,7 @@
 //! The `tracer` binary: the agent, and the commands that ask it.
 
 mod agent;
+mod capture;
 mod cli;
 mod event;
 mod protocol;

@@ -1,10 +1,10 @@
 //! `tracer explain`. The agent gathers the evidence, and the report is made here, as it is from a file.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use tokio::time::timeout;
 use tracer_diagnose::parse;
 use tracer_evidence::Timestamp;
@@ -13,7 +13,7 @@ use tracer_evidence::snapshot::Snapshot;
 
 use super::Format;
 use crate::protocol::Command;
-use crate::{agent, render};
+use crate::{agent, capture, render};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -21,6 +21,7 @@ Examples:
   tracer explain -n shop deploy/api https://payments.billing/
   tracer explain outside 192.0.2.10:443
   tracer explain --from snapshot.json
+  tracer explain shop/client web:80 --pcap - | wireshark -k -i -
 
 Exit status: 0 it works, 1 it fails, 2 bad arguments or no agent, 3 unknown.";
 
@@ -48,12 +49,23 @@ pub struct Args {
     /// Also store the evidence. With -, it goes to standard output and the report to standard error
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
+    /// Also write the flow's headers at every hop as pcapng. With -, the report goes to standard error
+    #[arg(long, value_name = "FILE")]
+    pcap: Option<PathBuf>,
     /// Report on stored evidence (- for standard input), with no agent and no root
     #[arg(long, value_name = "FILE", conflicts_with_all = ["src", "dst", "namespace", "container", "no_probe", "since"])]
     from: Option<PathBuf>,
 }
 
 pub async fn run(socket: &Path, args: Args) -> Result<u8> {
+    ensure!(
+        args.pcap.is_none() || args.pcap != args.save,
+        "--pcap and --save cannot write to the same place"
+    );
+    ensure!(
+        !(args.pcap.as_deref().is_some_and(is_stream) && io::stdout().is_terminal()),
+        "a capture is binary: pipe it or name a file, and use `kubectl exec` without -t"
+    );
     let snapshot = match &args.from {
         Some(path) => read(path)?,
         None => gather(socket, args.pair()?).await?,
@@ -63,7 +75,7 @@ pub async fn run(socket: &Path, args: Args) -> Result<u8> {
         Format::Text => render::report(&report),
         Format::Json => serde_json::to_string_pretty(&report)? + "\n",
     };
-    let printed = if args.save.as_deref().is_some_and(is_stream) {
+    let printed = if args.save.iter().chain(&args.pcap).any(|path| is_stream(path)) {
         anstream::stderr().write_all(text.as_bytes())
     } else {
         anstream::stdout().write_all(text.as_bytes())
@@ -71,6 +83,10 @@ pub async fn run(socket: &Path, args: Args) -> Result<u8> {
     if let Some(path) = &args.save {
         save(&snapshot, path)
             .with_context(|| format!("cannot save to {} (`--save -` prints the snapshot)", path.display()))?;
+    }
+    if let Some(path) = &args.pcap {
+        write_capture(&snapshot, path)
+            .with_context(|| format!("cannot write to {} (`--pcap -` prints the capture)", path.display()))?;
     }
     // A reader that has seen enough must not turn a failure's status into success.
     match printed {
@@ -133,6 +149,18 @@ fn read(path: &Path) -> Result<Snapshot> {
 fn save(snapshot: &Snapshot, path: &Path) -> Result<()> {
     let mut json = serde_json::to_vec(snapshot)?;
     json.push(b'\n');
-    if is_stream(path) { io::stdout().write_all(&json) } else { std::fs::write(path, json) }
-        .map_err(|error| anyhow!("{error}"))
+    write(path, &json)
+}
+
+fn write_capture(snapshot: &Snapshot, path: &Path) -> Result<()> {
+    let (file, packets) = capture::pcapng(snapshot)?;
+    if packets == 0 {
+        writeln!(io::stderr(), "the capture is empty: no packet of this flow was seen")?;
+    }
+    write(path, &file)
+}
+
+fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+    let print = || io::stdout().write_all(bytes).and_then(|()| io::stdout().flush());
+    if is_stream(path) { print() } else { std::fs::write(path, bytes) }.map_err(|error| anyhow!("{error}"))
 }
