@@ -102,3 +102,13 @@ fn unallocated_address_of_the_service_range() -> Result<()> {
     let cause = if is_kept { "address-unowned" } else { "lost-outside" };
     s.call("shopper", "10.43.0.99:7100").gives(fault("timeout", cause).on(NODE1)).map(drop)
 }
+
+#[test]
+#[ignore = "needs root"]
+fn unallocated_address_that_a_service_had() -> Result<()> {
+    let s = Scenario::healthy()?;
+    let call = s.call("shopper", &format!("{}:7100", s.cluster_ip("catalog")?));
+    call.works()?;
+    s.on(FABRIC, &format!("kubectl -n {} delete service catalog", s.namespace))?;
+    call.gives(fault("timeout", "address-unowned").names(&["/catalog had it"])).map(drop)
+}

@@ -186,3 +186,30 @@ fn outbound_redirect_to_a_sidecar_that_is_down() -> Result<()> {
     s.inside("shopper", "iptables -t nat -F OUTPUT")?;
     call.works()
 }
+
+#[test]
+#[ignore = "needs root"]
+fn the_fix_for_a_catch_all_rule_keeps_it() -> Result<()> {
+    let s = Scenario::healthy()?;
+    let call = s.call("shopper", &format!("{}:7180", s.pod("catalog-0")?.address.v4));
+    let is_mended_by_its_fix = || {
+        let Some(report) = call.gives(fault("timeout", "firewall-rule").fix_names(&["10.42.21.0/24"]))?
+        else {
+            return s.mend();
+        };
+        s.on(NODE2, strings(&report.findings()[0]["fix"]).lines().last().context("there is no fix")?)?;
+        call.works()?;
+        s.call("shopper", &format!("{}:7301", s.pod("catalog-0")?.address.v4))
+            .is_explained_as(&fault("timeout", "firewall-rule"))?;
+        s.mend()
+    };
+    s.add_table(
+        NODE2,
+        "inet guard",
+        "chain pass { type filter hook forward priority 5; ct state new drop; }",
+    )?;
+    is_mended_by_its_fix()?;
+    s.change(NODE2, "iptables -N GUARD; iptables -A GUARD -j DROP", "iptables -F GUARD; iptables -X GUARD")?;
+    s.insert_rule(NODE2, "iptables", "FORWARD -m conntrack --ctstate NEW -j GUARD")?;
+    is_mended_by_its_fix()
+}

@@ -150,3 +150,57 @@ fn host_port_of_a_deleted_pod_comes_first() -> Result<()> {
     map_host_port(&s, &new, 7443)?;
     call.works()
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_service_stands_for_its_node_port_when_the_client_is_outside() -> Result<()> {
+    let s = Scenario::healthy()?;
+    let port = node_port(&s, "Local")?;
+    s.settle()?;
+    let by_name = format!("{}/svc/catalog", s.namespace);
+    let call = |node: Machine| {
+        s.call("outside", &format!("{}:{port}", node.address().v4)).src("outside").dst(&by_name)
+    };
+    if s.has_tracer() {
+        let untried = call(NODE1).explain()?;
+        ensure!(untried.json["prediction"] == "ok", "{:#}", untried.json);
+    }
+    let no_pod = || fault("timeout", "service-no-local-endpoints").on(NODE1);
+    call(NODE1).gives(no_pod())?;
+    call(NODE1).dst(&format!("{by_name}:{port}")).is_explained_as(&no_pod())?;
+    call(NODE2).works()
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_balancers_address_is_predicted_only_where_it_would_be_served() -> Result<()> {
+    let s = Scenario::healthy()?;
+    s.patch_service("catalog", json!({"type": "LoadBalancer", "externalTrafficPolicy": "Local"}))?;
+    for mode in ["VIP", "Proxy"] {
+        let ingress = json!([{"ip": "203.0.113.42", "ipMode": mode}]);
+        s.patch("services/catalog/status", json!({"status": {"loadBalancer": {"ingress": ingress}}}))?;
+        s.settle()?;
+        if s.has_tracer() {
+            let report =
+                s.call("outside", &format!("{}/svc/catalog", s.namespace)).src("outside").explain()?;
+            ensure!(report.json["prediction"] == "ok", "with ipMode {mode}: {:#}", report.json);
+        }
+    }
+    s.call("shopper", "catalog:7100").works()
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_nodes_public_address_is_translated_before_the_node() -> Result<()> {
+    let s = Scenario::healthy()?;
+    let (port, inner) = (node_port(&s, "Cluster")?, NODE1.address().v4);
+    let edit = |edit: serde_json::Value| {
+        format!("kubectl patch node node1 --subresource=status --type=json -p '[{edit}]'")
+    };
+    let public = json!({"type": "ExternalIP", "address": "203.0.113.43"});
+    let add = edit(json!({"op": "add", "path": "/status/addresses/0", "value": public}));
+    s.change(FABRIC, &add, &edit(json!({"op": "remove", "path": "/status/addresses/0"})))?;
+    s.insert_rule(OUTSIDE, "iptables -t nat", &format!("OUTPUT -d 203.0.113.43 -j DNAT --to {inner}"))?;
+    s.change(OUTSIDE, &format!("ip route add 203.0.113.43 via {inner}"), "ip route del 203.0.113.43")?;
+    s.call("outside", &format!("203.0.113.43:{port}")).works()
+}

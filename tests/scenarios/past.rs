@@ -59,3 +59,21 @@ fn a_reset_shows_only_with_all() -> Result<()> {
     ensure!(plain.lines().is_empty(), "without --all it printed {:?}", plain.lines());
     Ok(())
 }
+
+#[test]
+#[ignore = "needs root"]
+fn two_rules_in_turn_are_two_causes() -> Result<()> {
+    let s = Scenario::healthy()?;
+    let call = s.call("shopper", "catalog:7100");
+    for comment in ["first-audit", "second-audit"] {
+        s.insert_rule(
+            NODE2,
+            "iptables",
+            &format!("FORWARD -p tcp --dport 7180 -m comment --comment {comment} -j DROP"),
+        )?;
+        call.gives(fault("timeout", "firewall-rule").names(&[comment]))?;
+        s.mend()?;
+    }
+    let both = fault("timeout", "firewall-rule").names(&["first-audit"]).mentions(&["second-audit"]);
+    call.flag("--since=10m").is_explained_as(&both).map(drop)
+}

@@ -119,3 +119,17 @@ fn policy_that_nothing_enforces() -> Result<()> {
     s.call("shopper", "catalog:7100").gives(warned)?;
     s.call("checkout", "catalog:7100").gives(success().without("network-policy-not-enforced")).map(drop)
 }
+
+#[test]
+#[ignore = "needs root"]
+fn egress_and_ingress_are_both_denied_on_one_node() -> Result<()> {
+    let s = Scenario::healthy()?;
+    s.start(Pod::client("shopper-2", NODE2))?;
+    allow_egress_only_to_dns(&s)?;
+    allow_ingress_only_from(&s, "checkout", 7180)?;
+    calico_isolates(&s, "shopper-2", "cali-fw", "-s")?;
+    let egress = fault("timeout", "network-policy-denied").names(&["only-dns"]);
+    s.call("shopper-2", "catalog:7100")
+        .gives(egress.mentions(&["no NetworkPolicy allows ingress", "catalog-callers"]))
+        .map(drop)
+}

@@ -159,3 +159,29 @@ fn headless_service_maps_no_port() -> Result<()> {
         .gives(fault("refused", "headless-port-not-mapped").fix_names(&["7180"]))?;
     s.call("shopper", "peers:7180").works()
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_workload_scaled_to_zero_is_not_mistaken_for_its_sibling() -> Result<()> {
+    let s = Scenario::healthy()?;
+    s.start(Pod::server("postgres-0", NODE2, 7180).label("release", "spring"))?;
+    s.service("billing", json!({"selector": {"app": "billing", "release": "spring"}}))?;
+    let no_pods = fault("refused", "service-selector-mismatch").fix_names(&["scale up"]).never(&["patch"]);
+    s.call("shopper", "billing:7100").gives(no_pods).map(drop)
+}
+
+#[test]
+#[ignore = "needs root"]
+fn two_services_share_an_address_and_a_port() -> Result<()> {
+    let s = Scenario::healthy()?;
+    for (name, protocol, target) in [("alpha", "UDP", 7180), ("beta", "TCP", 7255)] {
+        let ports = json!([{"port": 7100, "protocol": protocol, "targetPort": target}]);
+        s.service(
+            name,
+            json!({"selector": {"app": "catalog"}, "externalIPs": ["203.0.113.41"], "ports": ports}),
+        )?;
+    }
+    s.call("shopper", "203.0.113.41:7100")
+        .gives(fault("refused", "service-target-port-closed").names(&["beta"]))?;
+    s.call("shopper", "203.0.113.41:7100/udp").works()
+}

@@ -31,6 +31,20 @@ fn the_servers_proxy_hides_a_closed_port() -> Result<()> {
 
 #[test]
 #[ignore = "needs root"]
+fn istios_proxy_cannot_reach_a_server_on_loopback() -> Result<()> {
+    let s = Scenario::healthy()?;
+    s.serve("catalog-0", "--port 7180 --bind 127.0.0.1")?;
+    s.inside("catalog-0", "iptables -t nat -N ISTIO_INBOUND")?;
+    s.inside("catalog-0", "iptables -t nat -A PREROUTING -j ISTIO_INBOUND")?;
+    s.call("shopper", "catalog:7100").client_sees(&fault("refused", "listener-loopback-only"))?;
+    if s.has_tracer() {
+        fault("unknown", "listener-loopback-only").check(&behind_proxy(&s, "catalog-0", "ISTIO_INBOUND")?)?;
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root"]
 fn the_clients_proxy_hides_a_rule() -> Result<()> {
     let s = Scenario::healthy()?;
     s.insert_rule(NODE2, "iptables", "FORWARD -p tcp --dport 7180 -j DROP")?;

@@ -60,6 +60,22 @@ fn what_the_agent_lacks_is_said_in_a_sentence() -> Result<()> {
     let agent = host.spawn("agent", &format!("unshare --mount sh -ec '{start}'"))?;
     agent.await_output("watching", 30)?;
     says("tracer status", "cannot read the kernel's BTF")?;
+    says("tracer tail --no-follow", "not gateway (cannot read the kernel's BTF")?;
     says("tracer explain shop/cart web:80", "error: cannot look up pod shop/cart: the API server at")?;
     says("tracer explain netns/laptop 127.0.0.1:6310", "is refused")
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_pod_that_builds_a_bridge_is_still_a_pod() -> Result<()> {
+    let Some(binary) = tracer_binary() else { return Ok(()) };
+    let mut plain = PlainHost::start("gateway")?;
+    plain.add_namespace("laptop")?;
+    plain.host.run("ip -n laptop link add inner up type bridge; ip -n laptop link set eth0 master inner")?;
+    plain.start_agent(&binary)?;
+    fault("refused", "port-closed").check(&explain(
+        &plain.host,
+        &["netns/laptop", "127.0.0.1:6310"],
+        "bridged",
+    )?)
 }

@@ -101,3 +101,31 @@ fn repeats_fold_into_a_count() -> Result<()> {
     ensure!(tail.lines().len() <= MOST_LINES, "{REPEATS} like failures printed {:#?}", tail.lines());
     Ok(())
 }
+
+#[test]
+#[ignore = "needs root"]
+fn the_kubelets_probes_of_a_starting_pod_are_only_notes() -> Result<()> {
+    let s = Scenario::healthy()?;
+    let Some(all) = tail(&s, NODE2, "--all --port 7302,7303,7304")? else { return Ok(()) };
+    let (pod, node) = (s.pod("catalog-0")?.address.v4, NODE2.address().v4);
+    for (command, target, severity) in [
+        ("kubelet", format!("{node}:7302"), "note"),
+        ("k3s-agent", format!("{pod}:7303"), "note"),
+        ("backup", format!("{pod}:7304"), "error"),
+    ] {
+        s.on(
+            NODE2,
+            &format!(
+                "ln -sf /bin/bash /run/lab/{command}; /run/lab/{command} -c ': </dev/tcp/{}' || true",
+                target.replace(':', "/")
+            ),
+        )?;
+        let line = wait::until("its line", 6, || {
+            let is_it =
+                |line: &serde_json::Value| line["flow"]["server"] == target && line["code"] == "port-closed";
+            all.lines().into_iter().find(is_it).context("there is none")
+        })?;
+        ensure!(line["severity"] == severity, "for {command}: {line}");
+    }
+    Ok(())
+}

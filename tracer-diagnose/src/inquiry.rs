@@ -2,18 +2,19 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::LazyLock;
 
 use tracer_evidence::cluster::{Holder, Lookup};
+use tracer_evidence::host::Route;
 use tracer_evidence::place::{Place, Who};
 use tracer_evidence::question::Question;
-use tracer_evidence::request::{Answer, Ask, Locate, Request, WhoHolds};
+use tracer_evidence::request::{Answer, Ask, GetRoute, Locate, Request, WhoHolds};
 use tracer_evidence::snapshot::Snapshot;
 
 const NOT_GATHERED: &str = "some evidence was not gathered in time, or is not in this snapshot";
 
-static NOBODY: Holder =
-    Holder { service: None, pod: None, node: None, range_of: None, former: None, headless: Vec::new() };
+static NOBODY: LazyLock<Holder> = LazyLock::new(Holder::default);
 
 /// Why the walk cannot go on.
 #[derive(Debug)]
@@ -98,7 +99,24 @@ impl<'a> Inquiry<'a> {
 
     /// `None` if the cluster could not be asked, which does not mean that the address lies outside it.
     pub fn known_holder(&self, address: SocketAddr) -> Step<Option<&'a Holder>> {
+        Ok(if self.behind_nat(address)?.is_some() { Some(&NOBODY) } else { self.listed_holder(address)? })
+    }
+
+    fn listed_holder(&self, address: SocketAddr) -> Step<Option<&'a Holder>> {
         self.ask_cluster(WhoHolds { address: address.ip(), port: address.port() })
+    }
+
+    /// A node and its own address, if it lists this one but does not have it, as in most clouds.
+    pub fn behind_nat(&self, address: SocketAddr) -> Step<Option<(&'a str, IpAddr)>> {
+        let (Some(holder), outer) = (self.listed_holder(address)?, address.ip()) else { return Ok(None) };
+        let Some(node) = &holder.node else { return Ok(None) };
+        let is_services = holder.service.as_ref().is_some_and(|service| {
+            service.external_ips.contains(&outer) || service.load_balancer_ips.contains(&outer)
+        });
+        let inner = node.addresses.iter().find(|inner| inner.is_ipv4() == outer.is_ipv4());
+        let Some(inner) = inner.filter(|inner| **inner != outer && !is_services) else { return Ok(None) };
+        let route = self.ask(&node.name, GetRoute { to: outer })?;
+        Ok(route.filter(|route| **route != Route::Local).map(|_| (node.name.as_str(), *inner)))
     }
 
     pub fn locate(&self, node: &str, who: Who) -> Step<Option<&'a Place>> {

@@ -8,6 +8,7 @@ use tracer_evidence::question::{Method, Pair, Subject};
 
 use crate::attempts::{self, Judged, past, probe, traffic};
 use crate::client::Client;
+use crate::entrance;
 use crate::findings::{self, sidecar};
 use crate::inquiry::{Inquiry, Step, together};
 use crate::journey::predict::Predictor;
@@ -59,6 +60,10 @@ fn from_client<'a>(inquiry: &Inquiry<'a>, pair: &Pair, client: &Client<'a>) -> S
             Resolved::Failed { host, resolution } => {
                 return Ok(vec![findings::dns::failed(inquiry, client, &host, resolution)?]);
             }
+            Resolved::Empty(service) if matches!(method, Method::Since(_)) => {
+                inquiry.blind_spot(format!("Service {} has no address now to look for", service.name));
+                return Ok(Vec::new());
+            }
             Resolved::Empty(service) => {
                 let findings = Vec::from_iter(findings::service_pods::cause(inquiry, service, None)?);
                 return Ok(vec![unconnected(Verdict::DnsFailure, Basis::Read, findings)]);
@@ -98,6 +103,7 @@ fn to_address<'a>(
     protocol: Protocol,
     method: Method,
 ) -> Step<Vec<Judged>> {
+    let address = if client.node.is_none() { entrance::as_it_arrives(inquiry, address)? } else { address };
     let target = Target::new(inquiry, client, address, protocol)?;
     let predictor = Predictor { inquiry, client, target: &target };
     if let Method::Since(since) = method {
@@ -150,7 +156,7 @@ fn report(inquiry: &Inquiry, src: &str, dst: &str, mut judged: Vec<Judged>, in_t
     let (mut findings, mut attempts): (Vec<Finding>, Vec<Attempt>) = (Vec::new(), Vec::new());
     for Judged { attempt, findings: found } in judged {
         for finding in found {
-            if !findings.iter().any(|known| (known.code, &known.title) == (finding.code, &finding.title)) {
+            if !findings.iter().any(|known| known.repeats(&finding)) {
                 findings.push(finding);
             }
         }

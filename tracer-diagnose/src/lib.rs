@@ -5,6 +5,7 @@
 
 mod attempts;
 mod client;
+mod entrance;
 mod findings;
 mod inquiry;
 mod investigate;

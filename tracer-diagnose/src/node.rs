@@ -74,7 +74,9 @@ impl<'a> Dataplane<'a> {
     }
 
     pub fn kube_proxy(self) -> Option<&'a Daemon> {
-        self.state.daemons.iter().find(|daemon| daemon.command == "kube-proxy")
+        let named = |prefix| self.state.daemons.iter().find(|daemon| daemon.command.starts_with(prefix));
+        // k3s has it built in.
+        named("kube-proxy").or_else(|| named("k3s"))
     }
 
     pub fn has_rules_of(self, owner: Owner) -> bool {

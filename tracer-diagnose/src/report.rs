@@ -147,6 +147,11 @@ pub enum Basis {
     Predicted,
 }
 
+/// The first thing that a finding quotes, such as a rule. It tells apart causes that share a title.
+pub fn first_quote(evidence: &[String]) -> Option<&String> {
+    evidence.iter().find(|line| line.starts_with(' '))
+}
+
 // Text enters a finding only through these, so a hostile name cannot add a line or move the cursor.
 impl Finding {
     pub(crate) fn error(code: Code, basis: Basis, title: impl AsRef<str>) -> Self {
@@ -160,6 +165,11 @@ impl Finding {
             evidence: Vec::new(),
             fix: String::new(),
         }
+    }
+
+    pub(crate) fn repeats(&self, other: &Self) -> bool {
+        (self.code, &self.title, first_quote(&self.evidence))
+            == (other.code, &other.title, first_quote(&other.evidence))
     }
 
     pub(crate) fn severity(self, severity: Severity) -> Self {

@@ -11,7 +11,7 @@ use tracer_evidence::request::{GetNode, GetPod, GetService, Resolve};
 use crate::client::Client;
 use crate::inquiry::{Halt, Inquiry, Step};
 use crate::report::{Basis, Hop, Status};
-use crate::words;
+use crate::{entrance, words};
 
 /// One address as dialled.
 #[derive(Clone)]
@@ -39,7 +39,10 @@ impl<'a> Target<'a> {
                 holder = inquiry.holder(SocketAddr::new(*own, address.port()))?;
             }
         }
-        let service = holder.service.as_ref();
+        let has_port = |service: &&Service| {
+            service.ports.iter().any(|port| (port.port, port.protocol) == (address.port(), protocol))
+        };
+        let service = holder.service.iter().chain(&holder.sharing).find(has_port).or(holder.service.as_ref());
         let by_node_port = holder.node.is_some()
             && service.is_some_and(|service| {
                 service.ports.iter().any(|port| port.node_port == Some(address.port()))
@@ -133,7 +136,18 @@ pub fn resolve<'a>(
             let (port, protocol) = service_port(service, port.as_ref(), *protocol)?;
             match &service.external_name {
                 Some(host) => by_name(inquiry, client, host, port, protocol, may_query),
-                None => Ok(of_service(client, service, port, protocol)),
+                None => match node_port(client, service, port, protocol) {
+                    Some(port) => {
+                        let addresses = entrance::node_ports(inquiry, client, service, port, protocol)?;
+                        let is_known = !addresses.is_empty();
+                        Ok(if is_known {
+                            Resolved::Addresses { addresses, protocol, hop: None }
+                        } else {
+                            Resolved::Unknown
+                        })
+                    }
+                    None => Ok(of_service(client, service, port, protocol)),
+                },
             }
         }
     }
@@ -194,6 +208,16 @@ pub fn service_named<'a>(
         _ => None,
     };
     name.map_or(Ok(None), |name| inquiry.ask_cluster(GetService { name }))
+}
+
+/// The node port that is meant, if the number is one, or if the client can reach no other address.
+fn node_port(client: &Client, service: &Service, number: u16, protocol: Protocol) -> Option<u16> {
+    let is_public = !service.load_balancer_ips.is_empty() || !service.external_ips.is_empty();
+    match service.ports.iter().filter(|port| port.port == number).min_by_key(|port| port.protocol != protocol)
+    {
+        Some(port) => port.node_port.filter(|_| client.node.is_none() && !is_public),
+        None => service.ports.iter().find_map(|port| port.node_port.filter(|own| *own == number)),
+    }
 }
 
 fn of_service<'a>(client: &Client<'a>, service: &'a Service, port: u16, protocol: Protocol) -> Resolved<'a> {

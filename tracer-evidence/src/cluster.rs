@@ -132,6 +132,7 @@ pub struct Service {
     pub cluster_ips: Vec<IpAddr>,
     pub external_name: Option<String>,
     pub external_ips: Vec<IpAddr>,
+    /// Without those of a balancer that proxies to node ports, for which nodes have no rules.
     pub load_balancer_ips: Vec<IpAddr>,
     pub source_ranges: Vec<IpNet>,
     pub selector: Labels,
@@ -193,6 +194,9 @@ pub struct Endpoint {
 pub struct Departed {
     pub address: IpAddr,
     pub pod: Option<Name>,
+    /// Set if the address was a Service's, and no pod's.
+    #[serde(default)]
+    pub service: Option<Name>,
     pub at: Timestamp,
 }
 
@@ -212,13 +216,15 @@ pub struct Node {
 pub struct Holder {
     /// The Service with this cluster, external or load-balancer address; or, on a node's address, this node port.
     pub service: Option<Service>,
+    /// Other Services with this address and port, under another protocol.
+    pub sharing: Vec<Service>,
     /// The pod with this address, unless it is on the host network.
     pub pod: Option<Pod>,
     /// The node with this address.
     pub node: Option<Node>,
     /// The node whose pod range holds it.
     pub range_of: Option<Node>,
-    /// The pod that held it until lately.
+    /// The pod or Service that held it until lately.
     pub former: Option<Departed>,
     /// Headless Services that have it as an endpoint.
     pub headless: Vec<Service>,

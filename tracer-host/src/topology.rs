@@ -128,8 +128,8 @@ fn read_peers(
         let bridged = |index| {
             interfaces.iter().any(|far| far.index == index && far.master_kind.as_deref() == Some("bridge"))
         };
-        // A veth that is a port of the node's own bridge leads to a pod, whatever that pod builds inside.
-        if veths_to(own, nsid).any(|(veth, far_index)| veth.master_kind.is_none() && bridged(far_index)) {
+        // A pod can build a bridge too, but it cannot give the node's end a subnet.
+        if veths_to(own, nsid).any(|(veth, far_index)| has_subnet(veth) && bridged(far_index)) {
             peers.insert(nsid, Peer::Outside);
             continue;
         }
@@ -138,6 +138,13 @@ fn read_peers(
         peers.insert(nsid, Peer::Pod { netns: None, interfaces });
     }
     Ok(peers)
+}
+
+fn has_subnet(interface: &Interface) -> bool {
+    interface.addresses.iter().any(|network| {
+        let is_link_local = matches!(network.addr(), IpAddr::V6(address) if address.is_unicast_link_local());
+        network.prefix_len() < network.max_prefix_len() && !is_link_local
+    })
 }
 
 /// The node's veths into one namespace, each with its far end's index.

@@ -1,7 +1,7 @@
 //! One line of `tracer tail`, and the filters on such lines.
 
 use serde::{Deserialize, Serialize};
-use tracer_diagnose::report::{Basis, Code, Report, SCHEMA, Severity, Verdict};
+use tracer_diagnose::report::{Basis, Code, Report, SCHEMA, Severity, Verdict, first_quote};
 use tracer_evidence::Timestamp;
 use tracer_evidence::cluster::Name;
 use tracer_evidence::net::Flow;
@@ -85,6 +85,7 @@ impl Event {
     /// Whether both tell of the same failure, perhaps at different times.
     pub fn repeats(&self, other: &Self) -> bool {
         (&self.src, &self.dst, &self.code, &self.title) == (&other.src, &other.dst, &other.code, &other.title)
+            && first_quote(&self.evidence) == first_quote(&other.evidence)
     }
 }
 

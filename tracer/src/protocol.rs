@@ -50,6 +50,8 @@ pub enum Feed {
     Event(Box<Event>),
     /// All that was on record has been sent.
     CaughtUp,
+    /// In place of `CaughtUp`: why the node sees no failures at all.
+    Blind(String),
     /// A sentence about the stream itself: how many nodes it covers, or what it missed.
     Remark(String),
 }

@@ -16,12 +16,13 @@ pub fn service(service: core::Service) -> Service {
     let is = |field: &Option<String>, value: &str| field.as_deref() == Some(value);
     let addresses = |texts: Vec<String>| texts.iter().filter_map(|text| address(text)).collect();
     let ingress = service.status.and_then(|status| status.load_balancer?.ingress).unwrap_or_default();
+    let served = ingress.into_iter().filter(|entry| !is(&entry.ip_mode, "Proxy"));
     Service {
         name: name_of(&service.metadata),
         cluster_ips: addresses(spec.cluster_ips.unwrap_or_else(|| spec.cluster_ip.into_iter().collect())),
         external_name: spec.external_name.filter(|_| is(&spec.type_, "ExternalName")),
         external_ips: addresses(spec.external_ips.unwrap_or_default()),
-        load_balancer_ips: addresses(ingress.into_iter().filter_map(|entry| entry.ip).collect()),
+        load_balancer_ips: addresses(served.filter_map(|entry| entry.ip).collect()),
         source_ranges: spec
             .load_balancer_source_ranges
             .iter()

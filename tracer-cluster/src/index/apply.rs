@@ -51,8 +51,12 @@ impl Indexed for core::Service {
         index.services.insert(convert::service(self), now);
     }
 
-    fn delete(index: &mut Index, name: &Name, _: Option<Timestamp>) {
-        index.services.remove(name);
+    fn delete(index: &mut Index, name: &Name, now: Option<Timestamp>) {
+        if let (Some(old), Some(at)) = (index.services.remove(name), now) {
+            for address in old.cluster_ips {
+                index.formers.record(Departed { address, pod: None, service: Some(name.clone()), at });
+            }
+        }
     }
 
     fn names(index: &Index) -> Vec<Name> {
@@ -130,7 +134,7 @@ impl Index {
         if let (Some(old), Some(at)) = (self.pods.remove(name), now) {
             let kept = new.as_ref().map(held_addresses).unwrap_or_default();
             for &address in held_addresses(&old).iter().filter(|address| !kept.contains(address)) {
-                self.formers.record(Departed { address, pod: Some(name.clone()), at });
+                self.formers.record(Departed { address, pod: Some(name.clone()), service: None, at });
             }
         }
         if let Some(pod) = new {
@@ -160,8 +164,9 @@ impl Index {
     /// An endpoint that another slice of the Service holds has only moved.
     fn note_departures(&mut self, old: &Slice, at: Timestamp) {
         let gone = old.members.iter().filter(|member| !self.endpoints.serves(&old.service, member.address));
-        let gone: Vec<_> =
-            gone.map(|member| Departed { address: member.address, pod: old.pod_of(member), at }).collect();
+        let gone: Vec<_> = gone
+            .map(|member| Departed { address: member.address, pod: old.pod_of(member), service: None, at })
+            .collect();
         for departed in gone.iter().filter(|departed| departed.pod.is_some()) {
             self.formers.record(departed.clone());
         }

@@ -1,4 +1,4 @@
-//! What is gone: a Service's last endpoints, and the last pod to hold each address.
+//! What is gone: a Service's last endpoints, and the last pod or Service to hold each address.
 
 use std::collections::{BTreeSet, HashMap};
 use std::net::IpAddr;

@@ -11,6 +11,8 @@ use super::{Index, held_addresses};
 
 /// How many headless Services are given for one address.
 const MAX_HEADLESS: usize = 8;
+/// One for each further protocol.
+const MAX_SHARING: usize = 2;
 /// How many endpoints, besides this node's pods, show where the cluster's pods get their addresses.
 const SAMPLED_ENDPOINTS: usize = 64;
 
@@ -23,8 +25,10 @@ impl Index {
             Some(_) => self.services.with_node_port(port),
             None => self.services.at(address).next(),
         });
+        let sharing = self.services.at(address).filter(has_port).skip(1).take(MAX_SHARING);
         let mut holder = Holder {
             service: service.and_then(|service| self.service(&service.name, now)),
+            sharing: sharing.filter_map(|service| self.service(&service.name, now)).collect(),
             node: node.cloned(),
             range_of: self.nodes.with_range_of(address).cloned(),
             headless: self.headless_at(address, now),
@@ -40,7 +44,7 @@ impl Index {
     /// A pod that only left a Service is not its address's former holder.
     pub fn former(&self, address: IpAddr, present: Option<&Pod>, now: Timestamp) -> Option<Departed> {
         let former = self.formers.get(address, now)?;
-        (former.pod.as_ref() != present.map(|pod| &pod.name)).then(|| former.clone())
+        present.is_none_or(|pod| former.pod.as_ref() != Some(&pod.name)).then(|| former.clone())
     }
 
     /// Whether the API server is worth asking for a pod with this address.

@@ -98,7 +98,7 @@ fn an_endpoint_departs_only_when_no_slice_holds_it() {
     slice("b", [6]).apply(&mut index, Some(at(1)));
     assert_eq!(web(&index).endpoints.len(), 2);
     EndpointSlice::retain(&mut index, &[shop("b")].into(), Some(at(2)));
-    let gone = Departed { address: ip("10.244.2.5"), pod: Some(shop("web-5")), at: at(2) };
+    let gone = Departed { address: ip("10.244.2.5"), pod: Some(shop("web-5")), service: None, at: at(2) };
     assert_eq!(web(&index).departed, std::slice::from_ref(&gone));
     assert_eq!(holder(&index, "10.244.2.5", 0).former, Some(gone));
     assert_eq!(index.service(&shop("web"), at(3 + REMEMBERED_SECONDS)).unwrap().departed, []);
@@ -123,7 +123,7 @@ fn what_is_remembered_is_bounded() {
     let mut formers = Formers::default();
     let address = |number: usize| IpAddr::from(Ipv4Addr::from_bits(number as u32));
     for number in 0..=MAX_FORMERS {
-        formers.record(Departed { address: address(number), pod: None, at: at(0) });
+        formers.record(Departed { address: address(number), pod: None, service: None, at: at(0) });
     }
     assert!(formers.get(address(0), at(0)).is_none() && formers.get(address(1), at(0)).is_some());
 }

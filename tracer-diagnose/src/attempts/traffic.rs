@@ -2,10 +2,11 @@
 
 use jiff::SignedDuration;
 use tracer_evidence::packet::{Attempt, Ending, Event, Origin, Segment};
-use tracer_evidence::request::{ListAttempts, ListNodes};
+use tracer_evidence::request::ListAttempts;
 
 use super::Judged;
 use crate::client::Client;
+use crate::entrance;
 use crate::findings::Case;
 use crate::inquiry::{Step, together};
 use crate::journey::follow::{self, Start};
@@ -15,26 +16,20 @@ use crate::report::{Code, Verdict};
 
 /// How far back real traffic counts.
 pub const WINDOW: SignedDuration = SignedDuration::from_secs(60);
-/// How many nodes are asked whether an outside client reached them.
-pub const MAX_ENTRY_NODES: usize = 64;
 /// How many recent attempts are checked for being an outside client's.
 const MAX_CANDIDATES: usize = 16;
 /// A handshake that is younger than this may just be under way.
 const PATIENCE: SignedDuration = SignedDuration::from_secs(1);
 
-/// The nodes at which the client's packets enter the cluster's network.
+/// The nodes at which the client's packets enter the cluster's network, the likeliest first.
 pub fn entry_nodes(predictor: Predictor) -> Step<Vec<String>> {
     let Predictor { inquiry, client, target } = predictor;
     if let Some(node) = client.node.as_deref().or(target.holder.node_name()) {
         return Ok(vec![node.to_owned()]);
     }
-    let nodes =
-        inquiry.ask_cluster(ListNodes { limit: MAX_ENTRY_NODES + 1 })?.filter(|nodes| !nodes.is_empty());
-    let Some(nodes) = nodes else { return Ok(vec![inquiry.question.node.clone()]) };
-    if nodes.len() > MAX_ENTRY_NODES {
-        inquiry.blind_spot(format!("only the first {MAX_ENTRY_NODES} nodes were asked for outside traffic"));
-    }
-    Ok(nodes.iter().take(MAX_ENTRY_NODES).map(|node| node.name.clone()).collect())
+    let mut nodes: Vec<_> = entrance::nodes(inquiry)?.iter().map(|node| node.name.clone()).collect();
+    nodes.sort_by_key(|node| !target.service.is_some_and(|service| entrance::has_ready_pod(service, node)));
+    Ok(if nodes.is_empty() { vec![inquiry.question.node.clone()] } else { nodes })
 }
 
 /// The client's recent attempts on the target, newest first, each with the node that saw it.

@@ -79,6 +79,9 @@ pub fn add(finding: Finding, case: Case, filtered: &Filtered, rule: &Rule, site:
             .fix(format!("{site}, set \"ip-forward-no-drop\": true in Docker's daemon.json, and for now accept the traffic:"))
             .run(accept_command(rule, &traffic)),
         (_, None) => finding.fix(format!("{site}, accept the traffic before the policy applies:")).run(accept_command(rule, &traffic)),
+        (Owner::Unknown, Some(_)) if is_catch_all(rule) => finding
+            .fix(format!("{site}, accept the traffic before that rule, which guards other ports too:"))
+            .run(accept_command(rule, &traffic)),
         (Owner::Unknown, Some(_)) => finding
             .fix(format!("{site}, delete that rule, or accept {from} before it. To delete it:"))
             .run(delete_command(rule)),
@@ -87,6 +90,13 @@ pub fn add(finding: Finding, case: Case, filtered: &Filtered, rule: &Rule, site:
             finding.fix(format!("change the settings of {owner} that produce this rule; an edit by hand would be undone"))
         }
     })
+}
+
+/// Whether it names no address, port or set, so that deleting it would open the host.
+fn is_catch_all(rule: &Rule) -> bool {
+    const NARROWING: [&str; 8] =
+        [" -s ", " -d ", "addr ", "port ", "ports ", "-range ", "--match-set ", " @"];
+    !NARROWING.iter().any(|sign| rule.text.contains(sign))
 }
 
 fn iptables(rule: &Rule) -> String {
@@ -120,20 +130,26 @@ pub fn delete_command(rule: &Rule) -> String {
 fn accept_command(rule: &Rule, traffic: &Traffic) -> String {
     let Traffic { from, port, protocol, direction, .. } = traffic;
     let ip = if traffic.to.is_ipv4() { "ip" } else { "ip6" };
-    let append = || format!("{} -A {}", iptables(rule), quote(&rule.chain));
+    let chain = quote(&rule.chain);
+    let add = match (rule.backend, rule.position, rule.handle) {
+        (Backend::Nftables, Some(_), Some(handle)) => {
+            format!("nft insert rule {} handle {handle}", nft_chain(rule))
+        }
+        (Backend::Nftables, ..) => format!("nft add rule {}", nft_chain(rule)),
+        (_, Some(position), _) => format!("{} -I {chain} {position}", iptables(rule)),
+        (_, None, _) => format!("{} -A {chain}", iptables(rule)),
+    };
     match (rule.backend, direction) {
         (Backend::Nftables, Direction::Request) => {
             let what =
                 port.map_or(format!("meta l4proto {protocol}"), |port| format!("{protocol} dport {port}"));
-            format!("nft add rule {} {ip} saddr {from} {what} accept", nft_chain(rule))
+            format!("{add} {ip} saddr {from} {what} accept")
         }
-        (Backend::Nftables, Direction::Reply) => {
-            format!("nft add rule {} ct state established,related accept", nft_chain(rule))
-        }
+        (Backend::Nftables, Direction::Reply) => format!("{add} ct state established,related accept"),
         (_, Direction::Request) => {
             let port = port.map(|port| format!(" --dport {port}")).unwrap_or_default();
-            format!("{} -s {from} -p {protocol}{port} -j ACCEPT", append())
+            format!("{add} -s {from} -p {protocol}{port} -j ACCEPT")
         }
-        (_, Direction::Reply) => format!("{} -m conntrack --ctstate ESTABLISHED,RELATED -j ACCEPT", append()),
+        (_, Direction::Reply) => format!("{add} -m conntrack --ctstate ESTABLISHED,RELATED -j ACCEPT"),
     }
 }

@@ -61,7 +61,8 @@ pub fn gap<'c, 'a>(case: Case<'c, 'a>) -> Step<Option<Gap<'c, 'a>>> {
 }
 
 pub fn between_nodes(case: Case) -> Step<Option<Finding>> {
-    let Some(gap) = gap(case)?.filter(|_| case.waited_out) else { return Ok(None) };
+    let is_silent = case.waited_out && case.journey.answer != Some(Verdict::Refused);
+    let Some(gap) = gap(case)?.filter(|_| is_silent) else { return Ok(None) };
     if let Some(finding) = tunnel::lost(&gap) {
         return Ok(Some(finding));
     }

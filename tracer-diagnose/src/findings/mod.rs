@@ -132,6 +132,7 @@ pub fn of(case: Case) -> Step<Vec<Finding>> {
     let mut findings = causes(case)?;
     if !case.journey.stops.is_empty() {
         findings.extend(onward::causes(case, &findings)?);
+        findings.extend(network_policy::further_denials(case, &findings)?);
         if findings.is_empty() {
             findings.extend(lost::cause_unknown(case));
         }

@@ -122,6 +122,19 @@ pub fn of_stop(case: Case, stop: &Stop) -> Step<Option<Finding>> {
     Ok(None)
 }
 
+/// An engine that denies egress will deny ingress too, where policies forbid both.
+pub fn further_denials(case: Case, found: &[Finding]) -> Step<Vec<Finding>> {
+    if found.iter().all(|finding| finding.code != Code::NetworkPolicyDenied) {
+        return Ok(Vec::new());
+    }
+    let further =
+        rulings(case)?.into_iter().filter(|ruling| ruling.side == Side::Ingress).filter_map(|ruling| {
+            let Judgement::Denied(denial) = &ruling.judgement else { return None };
+            Some(denied(case, &ruling, denial, Basis::Predicted))
+        });
+    Ok(further.filter(|finding| found.iter().all(|known| known.title != finding.title)).collect())
+}
+
 /// Denials of a call that got through, or that the readable rules would let through.
 pub fn of_success(case: Case) -> Step<Vec<Finding>> {
     let mut findings = Vec::new();

@@ -167,6 +167,15 @@ fn current_endpoints(case: Case) -> String {
 /// Adds what is known of kube-proxy, and the fix that follows from it.
 fn with_kube_proxy(finding: Finding, node: &str, dataplane: Dataplane) -> Finding {
     let (state, fix) = match dataplane.kube_proxy() {
+        Some(daemon) if daemon.command != "kube-proxy" => {
+            return finding
+                .on(node)
+                .because(format!("kube-proxy is part of {} (process {}).", daemon.command, daemon.pid))
+                .fix(format!(
+                    "on {node}, if this lasts, look for API or sync errors in its log, and restart it:"
+                ))
+                .run("journalctl -u 'k3s*'");
+        }
         Some(daemon) if daemon.stopped => (
             format!("kube-proxy (process {}) is stopped or frozen.", daemon.pid),
             "resume or restart kube-proxy",

@@ -78,15 +78,31 @@ fn differences<'a>(selector: &'a Labels, pod: &'a Pod) -> Vec<Difference<'a>> {
         .collect()
 }
 
+impl Difference<'_> {
+    /// From 0 to 1.
+    fn likeness(&self) -> f64 {
+        match self.found {
+            Some((_, value)) if value == self.wanted.1 => 0.7,
+            Some((_, value)) => strsim::normalized_damerau_levenshtein(value, self.wanted.1),
+            None => 0.0,
+        }
+    }
+}
+
+fn is_named_after(service: &Service, pod: &Pod) -> bool {
+    pod.name.name.starts_with(&service.name.name)
+}
+
 fn likeness(service: &Service, pod: &Pod) -> f64 {
-    let miss = |difference: &Difference| match difference.found {
-        Some((_, value)) if value == difference.wanted.1 => 0.3,
-        Some((_, value)) => 1.0 - strsim::normalized_damerau_levenshtein(value, difference.wanted.1),
-        None => 1.0,
-    };
-    let missed: f64 = differences(&service.selector, pod).iter().map(miss).sum();
-    let named_alike = if pod.name.name.starts_with(&service.name.name) { MIN_LIKENESS } else { 0.0 };
+    let missed: f64 = differences(&service.selector, pod).iter().map(|each| 1.0 - each.likeness()).sum();
+    let named_alike = if is_named_after(service, pod) { MIN_LIKENESS } else { 0.0 };
     1.0 - missed / service.selector.len() as f64 + named_alike
+}
+
+/// A pod that only shares some labels may be another part of the same release.
+fn looks_meant(service: &Service, pod: &Pod) -> bool {
+    let is_near = |difference: &Difference| difference.likeness() >= MIN_LIKENESS;
+    is_named_after(service, pod) || differences(&service.selector, pod).iter().all(is_near)
 }
 
 pub fn mismatch(service: &Service, pods: &[&Pod]) -> Finding {
@@ -105,14 +121,16 @@ pub fn mismatch(service: &Service, pods: &[&Pod]) -> Finding {
             });
         finding = finding.because(format!("Pod {} has {}.", pod.name, each.collect::<Vec<_>>().join("; ")));
     }
-    let mended = nearest.first().filter(|_| best >= MIN_LIKENESS).map(|(_, pod)| {
-        let mut selector = service.selector.clone();
-        for Difference { wanted, found } in differences(&service.selector, pod) {
-            selector.remove(wanted.0);
-            selector.extend(found.map(|(key, value)| (key.clone(), value.clone())));
-        }
-        selector
-    });
+    let mended = nearest.first().filter(|(_, pod)| best >= MIN_LIKENESS && looks_meant(service, pod)).map(
+        |(_, pod)| {
+            let mut selector = service.selector.clone();
+            for Difference { wanted, found } in differences(&service.selector, pod) {
+                selector.remove(wanted.0);
+                selector.extend(found.map(|(key, value)| (key.clone(), value.clone())));
+            }
+            selector
+        },
+    );
     match mended.filter(|selector| !selector.is_empty()) {
         Some(selector) => finding.fix("if those are the pods that you meant, correct the selector:").run(set_selector(service, &selector)),
         None => finding

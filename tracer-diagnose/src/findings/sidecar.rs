@@ -1,6 +1,6 @@
 //! Rules in a pod send its connections to a proxy beside the application.
 
-use tracer_evidence::rules::Translation;
+use tracer_evidence::rules::{Owner, Translation};
 
 use super::{Case, rule_text};
 use crate::attempts::{self, Judged};
@@ -84,8 +84,11 @@ pub fn behind_servers_proxy(case: Case) -> Step<Option<Vec<Finding>>> {
     let behind = case.predictor().at_socket(behind)?;
     let mut findings =
         if behind.stops.is_empty() { Vec::new() } else { super::causes(Case { journey: &behind, ..case })? };
-    // A proxy reaches a server on loopback well enough.
-    findings.retain(|finding| finding.code != Code::ListenerLoopbackOnly);
+    // Istio's and Linkerd's proxies dial the pod's address. Another may dial loopback.
+    if !matches!(translation.rule.owner, Owner::Istio | Owner::Linkerd) {
+        let on_loopback = findings.iter_mut().filter(|finding| finding.code == Code::ListenerLoopbackOnly);
+        on_loopback.for_each(|finding| finding.severity = Severity::Warning);
+    }
     findings.push(note);
     Ok(Some(findings))
 }

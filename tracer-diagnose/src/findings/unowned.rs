@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use tracer_evidence::cluster::Lookup;
+use tracer_evidence::cluster::{Holder, Lookup};
 use tracer_evidence::host::Role;
 use tracer_evidence::question::{Dst, Subject};
 use tracer_evidence::rules::Owner;
@@ -18,23 +18,38 @@ pub fn pod_address(case: Case) -> Step<Option<Finding>> {
     let server = case.journey.last_flow().server;
     let (holder, address) = (case.inquiry.holder(server)?, server.ip());
     let is_free = holder.pod.is_none() && holder.service.is_none() && case.journey.server.is_none();
-    let Some(node) = holder.range_of.as_ref().filter(|_| is_free) else { return Ok(None) };
-    let range = words::list(node.pod_ranges.iter().filter(|range| range.contains(&address)));
-    let range = format!("{range}, the pod range of {}", node.name);
-    let former = holder.former.as_ref().and_then(|former| Some((former.pod.as_ref()?, former.at)));
-    if let Some(sign) = sign_of_outside(case, address)?.filter(|_| former.is_none()) {
-        return Ok(Some(overlap(case, address, &range).on(&node.name).because(sign)));
+    if !is_free {
+        return Ok(None);
     }
-    let former = former.map(|(pod, at)| {
-        format!("Pod {pod} had it until {} ago.", words::span(at, case.inquiry.question.at))
+    let range = holder.range_of.as_ref().map(|node| {
+        let range = words::list(node.pod_ranges.iter().filter(|range| range.contains(&address)));
+        format!("{range}, the pod range of {}", node.name)
     });
-    Ok(Some(
-        Finding::error(Code::AddressUnowned, case.read(), format!("no pod has the address {address}"))
-            .on(&node.name)
-            .because(format!("It lies in {range}."))
-            .because_all(former)
+    let node = holder.node_name().unwrap_or(case.node());
+    let finding = match (&holder.former, &range) {
+        (Some(former), _) if former.service.is_some() => no_service(case, address),
+        (None, None) => return Ok(None),
+        (None, Some(range)) if let Some(sign) = sign_of_outside(case, address)? => {
+            return Ok(Some(overlap(case, address, range).on(node).because(sign)));
+        }
+        _ => Finding::error(Code::AddressUnowned, case.read(), format!("no pod has the address {address}"))
+            .because_all(range.iter().map(|range| format!("It lies in {range}.")))
             .fix("pods' addresses change: have the client dial a Service, or look the name up again"),
-    ))
+    };
+    Ok(Some(finding.on(node).because_all(former_holder(case, holder))))
+}
+
+fn no_service(case: Case, address: IpAddr) -> Finding {
+    Finding::error(Code::AddressUnowned, case.read(), format!("no Service has the address {address}"))
+        .because("It lies in the cluster's Service range.")
+        .fix("a Service that is made anew gets a new address: have the client dial it by name")
+}
+
+fn former_holder(case: Case, holder: &Holder) -> Option<String> {
+    let former = holder.former.as_ref()?;
+    let (kind, name) =
+        former.pod.as_ref().map(|pod| ("Pod", pod)).or(former.service.as_ref().map(|it| ("Service", it)))?;
+    Some(format!("{kind} {name} had it until {} ago.", words::span(former.at, case.inquiry.question.at)))
 }
 
 /// In nftables mode, kube-proxy drops what goes to a free address of the Service range.
@@ -50,11 +65,8 @@ pub fn service_address(case: Case) -> Step<Option<Finding>> {
     let address = case.target.address.ip();
     let finding = match sign_of_outside(case, address)? {
         Some(sign) => overlap(case, address, "the cluster's Service range").because(sign),
-        None => {
-            Finding::error(Code::AddressUnowned, case.read(), format!("no Service has the address {address}"))
-                .because("It lies in the cluster's Service range.")
-                .fix("a Service that is made anew gets a new address: have the client dial it by name")
-        }
+        None => no_service(case, address)
+            .because_all(former_holder(case, case.inquiry.holder(case.target.address)?)),
     };
     Ok(Some(finding.on(case.node()).because_all(rule_text::carried_out_by(case.filtered()))))
 }

@@ -37,9 +37,27 @@ async fn own_feed(agent: Arc<Agent>, subscription: Subscription, out: mpsc::Send
     for event in past.into_iter().filter(|event| subscription.filter.admits(event)) {
         send(Feed::Event(Box::new(event))).await?;
     }
-    send(Feed::CaughtUp).await?;
+    if let Err(problem) = &agent.observer {
+        send(Feed::Blind(problem.clone())).await?;
+        return std::future::pending().await;
+    }
+    let (mut recheck, mut told) = (interval(RECHECK), None::<Vec<String>>);
     loop {
-        match live.recv().await {
+        let received = tokio::select! {
+            biased;
+            _ = recheck.tick() => {
+                let problems: Vec<_> = agent.sources().into_iter().filter_map(|source| source.problem).collect();
+                for problem in problems.iter().filter(|problem| !told.iter().flatten().any(|old| old == *problem)) {
+                    send(Feed::Remark(format!("{}: {problem}", agent.node))).await?;
+                }
+                if told.replace(problems).is_none() {
+                    send(Feed::CaughtUp).await?;
+                }
+                continue;
+            }
+            received = live.recv() => received,
+        };
+        match received {
             Ok(Feed::Event(event)) if !subscription.filter.admits(&event) => {}
             Ok(feed) => send(feed).await?,
             Err(RecvError::Lagged(missed)) => {
@@ -73,7 +91,7 @@ async fn peer_feed(
                     .ok()
                     .context("it took too long")??
                     .context("it hung up")?;
-                was_live |= matches!(feed, Feed::CaughtUp);
+                was_live |= matches!(feed, Feed::CaughtUp | Feed::Blind(_));
                 out.send((node.clone(), Ok(feed))).await?;
             }
         };
@@ -159,7 +177,7 @@ impl Merger {
     fn take(&mut self, (node, news): News) {
         match (news, &mut self.backlog, self.nodes.get_mut(&node)) {
             (_, _, None) => {}
-            (Err(reason), _, Some(state)) => *state = Some(Err(reason)),
+            (Err(reason) | Ok(Feed::Blind(reason)), _, Some(state)) => *state = Some(Err(reason)),
             (Ok(Feed::CaughtUp), _, Some(state)) => *state = Some(Ok(())),
             (Ok(Feed::Event(event)), Some(backlog), _) if backlog.len() < MAX_BACKLOG => backlog.push(*event),
             (Ok(feed), ..) => self.outbox.push(feed),
@@ -197,8 +215,7 @@ impl Merger {
             None => String::new(),
         };
         if let Some((_, reason)) = silent.first() {
-            text +=
-                &format!("; no answer from {} ({reason})", words::list(silent.iter().map(|(node, _)| node)));
+            text += &format!("; not {} ({reason})", words::list(silent.iter().map(|(node, _)| node)));
         }
         text
     }

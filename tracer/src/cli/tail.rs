@@ -45,7 +45,9 @@ pub async fn run(socket: &Path, args: Args) -> Result<()> {
             (Feed::Event(event), Format::Json) => {
                 writeln!(std::io::stdout(), "{}", serde_json::to_string(&event)?)?
             }
-            (Feed::Remark(remark), _) => writeln!(std::io::stderr(), "{}", printable(&remark))?,
+            (Feed::Remark(remark) | Feed::Blind(remark), _) => {
+                writeln!(std::io::stderr(), "{}", printable(&remark))?
+            }
             (Feed::CaughtUp, _) if args.no_follow => return Ok(()),
             (Feed::CaughtUp, _) => {}
         }

@@ -15,7 +15,7 @@ use crate::event::Event;
 use crate::protocol::{Call, Feed};
 
 impl Agent {
-    pub(super) async fn report(self: &Arc<Self>, failure: Failure, witness: Witness) {
+    pub(super) async fn report(self: &Arc<Self>, mut failure: Failure, witness: Witness) {
         if witness == Witness::Kernel {
             if let Some(event) = self.as_routine(&failure).await {
                 if failure.attempt.ending == Ending::Accepted {
@@ -30,15 +30,19 @@ impl Agent {
                 return;
             }
         }
+        // Loopback parts a packet from its socket, so the kernel learns the sender only from the refusal.
+        if failure.attempt.sender.is_none() && failure.attempt.origin == Origin::Local(self.host.node()) {
+            let flow = failure.attempt.flow;
+            let sender = self.blocking(move |agent| Ok(agent.observer()?.trace(flow).sender));
+            failure.attempt.sender = sender.await.ok().flatten();
+        }
         let snapshot = self.gather(Subject::Failure(failure.attempt.clone())).await;
         let report = tracer_diagnose::diagnose(&snapshot).ok();
         let Some(mut event) = report.and_then(|report| Event::of(report, &failure, &self.node)) else {
             return;
         };
         // A pod that is starting fails its probes, and the kubelet reports those itself.
-        if failure.attempt.sender.as_ref().is_some_and(|sender| sender.command == "kubelet")
-            && event.parties.backend_pod.is_some()
-        {
+        if is_kubelets_probe(&failure.attempt, &event, &self.node) {
             event.severity = Severity::Note;
         }
         let mut journal = self.failures.journal();
@@ -100,4 +104,12 @@ fn client_will_notice(failure: &Failure) -> bool {
         Seen::Dropped(drop) => sighting.segment == Segment::Syn && kernel::layer(drop) == Layer::NoSocket,
         _ => true,
     })
+}
+
+/// In k3s, the kubelet is part of one process.
+fn is_kubelets_probe(attempt: &Attempt, event: &Event, node: &str) -> bool {
+    let is_kubelet = |command: &str| command == "kubelet" || command.starts_with("k3s");
+    attempt.sender.as_ref().is_some_and(|sender| is_kubelet(&sender.command))
+        && event.parties.service.is_none()
+        && (attempt.flow.server.ip().is_loopback() || event.parties.backend_node.as_deref() == Some(node))
 }
