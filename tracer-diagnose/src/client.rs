@@ -102,7 +102,7 @@ impl<'a> Client<'a> {
         Self { label, node: None, pod: None, place: None, addresses: Vec::from_iter(address) }
     }
 
-    fn at(place: &'a Place, node: &str) -> Self {
+    pub fn at(place: &'a Place, node: &str) -> Self {
         Self {
             label: label(place, node),
             node: Some(node.to_owned()),

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use tracer_evidence::net::Protocol;
 use tracer_evidence::packet::Attempt as Seen;
-use tracer_evidence::question::{Method, Pair, Subject};
+use tracer_evidence::question::{Dst, Method, Pair, Subject};
 
 use crate::attempts::{self, Judged, past, probe, traffic};
 use crate::client::Client;
@@ -29,7 +29,11 @@ pub fn investigate(inquiry: &Inquiry) -> Step<Report> {
             if is_past && judged.is_empty() {
                 inquiry.blind_spot("no failure of this pair is on record since then".to_owned());
             }
-            Ok(report(inquiry, &pair.src.to_string(), &pair.dst.to_string(), judged, is_past))
+            let mut report = report(inquiry, &pair.src.to_string(), &pair.dst.to_string(), judged, is_past);
+            if matches!(pair.dst, Dst::Name(_)) && report.verdict == Verdict::Ok {
+                report.not_tested = vec!["connections".to_owned()];
+            }
+            Ok(report)
         }
         Subject::Failure(attempt) => of_failure(inquiry, attempt),
     }
@@ -54,12 +58,10 @@ fn from_client<'a>(inquiry: &Inquiry<'a>, pair: &Pair, client: &Client<'a>) -> S
     }
     let unconnected =
         |verdict, basis, findings| Judged { attempt: Attempt::of(client, verdict, basis), findings };
-    let (addresses, protocol, hop) =
+    let (addresses, protocol, found) =
         match target::resolve(inquiry, client, &pair.dst, method == Method::Probe)? {
-            Resolved::Addresses { addresses, protocol, hop } => (addresses, protocol, hop),
-            Resolved::Failed { host, resolution } => {
-                return Ok(vec![findings::dns::failed(inquiry, client, &host, resolution)?]);
-            }
+            Resolved::Addresses { addresses, protocol, found } => (addresses, protocol, found),
+            Resolved::Judged(judged) => return Ok(vec![*judged]),
             Resolved::Empty(service) if matches!(method, Method::Since(_)) => {
                 inquiry.blind_spot(format!("Service {} has no address now to look for", service.name));
                 return Ok(Vec::new());
@@ -90,8 +92,8 @@ fn from_client<'a>(inquiry: &Inquiry<'a>, pair: &Pair, client: &Client<'a>) -> S
             judged.extend(fallback);
         }
     }
-    for judged in &mut judged {
-        judged.attempt.path.splice(0..0, hop.clone());
+    if let Some(found) = found {
+        found.precede(&mut judged, |real| dial(vec![SocketAddr::new(real, addresses[0].port())]))?;
     }
     Ok(judged)
 }

@@ -13,8 +13,7 @@ use crate::words::printable;
 
 pub const SRC_FORMS: &str = "[NS/]POD, [NS/]KIND/NAME (such as deploy/api), node/NAME, an IP address, \
                              outside, netns/NAME or pid/N";
-pub const DST_FORMS: &str =
-    "HOST:PORT[/udp], [IPV6]:PORT[/udp], a URL, [NS/]svc/NAME[:PORT] or [NS/]pod/NAME:PORT";
+pub const DST_FORMS: &str = "HOST:PORT[/udp], [IPV6]:PORT[/udp], a URL, [NS/]svc/NAME[:PORT], [NS/]pod/NAME:PORT, or a NAME to look up";
 /// The longest DNS or object name.
 const MAX_NAME: usize = 253;
 /// How much of a bad argument an error repeats.
@@ -127,6 +126,7 @@ fn read_dst(text: &str, namespace: &str) -> Result<Dst, &'static str> {
         _ => (text, None),
     };
     let (namespace, word, rest) = match text.split('/').collect::<Vec<_>>()[..] {
+        [only] if protocol.is_none() && is_host_name(only) => return name(only).map(Dst::Name),
         [only] => return host(only, None, protocol.unwrap_or_default()),
         [word, rest] => (namespace, word, rest),
         [namespace, word, rest] => (namespace, word, rest),
@@ -145,6 +145,11 @@ fn read_dst(text: &str, namespace: &str) -> Result<Dst, &'static str> {
         }),
         _ => Err("only svc/ and pod/ can name an object here"),
     }
+}
+
+/// Digits and dots alone are an address or a port.
+fn is_host_name(text: &str) -> bool {
+    !text.contains([':', '[']) && text.contains(|c: char| c.is_ascii_alphabetic())
 }
 
 fn host(text: &str, usual_port: Option<u16>, protocol: Protocol) -> Result<Dst, &'static str> {

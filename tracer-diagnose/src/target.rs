@@ -3,14 +3,14 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use tracer_evidence::cluster::{Endpoint, Holder, Lookup, Name, Pod, PortRef, Service, ServicePort};
-use tracer_evidence::dns::Resolution;
 use tracer_evidence::net::Protocol;
 use tracer_evidence::question::Dst;
-use tracer_evidence::request::{GetNode, GetPod, GetService, Resolve};
+use tracer_evidence::request::{GetNode, GetPod, GetService};
 
+use crate::attempts::Judged;
+use crate::attempts::lookup::{self, Found};
 use crate::client::Client;
 use crate::inquiry::{Halt, Inquiry, Step};
-use crate::report::{Basis, Hop, Status};
 use crate::{entrance, words};
 
 /// One address as dialled.
@@ -98,15 +98,9 @@ impl<'a> Target<'a> {
 
 pub enum Resolved<'a> {
     /// In the order in which the client would try them.
-    Addresses {
-        addresses: Vec<SocketAddr>,
-        protocol: Protocol,
-        hop: Option<Hop>,
-    },
-    Failed {
-        host: String,
-        resolution: &'a Resolution,
-    },
+    Addresses { addresses: Vec<SocketAddr>, protocol: Protocol, found: Option<Box<Found>> },
+    /// The lookup failed, or was all that was asked.
+    Judged(Box<Judged>),
     /// A headless Service that has no address to give.
     Empty(&'a Service),
     /// It would take a query, and none may be sent.
@@ -122,6 +116,15 @@ pub fn resolve<'a>(
     let here = inquiry.question.node.as_str();
     match dst {
         Dst::Host { host, port, protocol } => by_name(inquiry, client, host, *port, *protocol, may_query),
+        Dst::Name(host) => Ok(match lookup::look_up(inquiry, client, host, may_query)? {
+            Some(result) => {
+                Resolved::Judged(result.map_or_else(|failed| failed, |found| found.alone(client).into()))
+            }
+            None => {
+                inquiry.blind_spot(format!("no query for {host} could be sent, and none was seen"));
+                Resolved::Unknown
+            }
+        }),
         Dst::Pod { name, port, protocol } => {
             let pod = inquiry.require(here, GetPod { name: name.clone() }, &format!("pod {name}"))?;
             if pod.addresses.is_empty() {
@@ -135,13 +138,18 @@ pub fn resolve<'a>(
                 inquiry.require(here, GetService { name: name.clone() }, &format!("Service {name}"))?;
             let (port, protocol) = service_port(service, port.as_ref(), *protocol)?;
             match &service.external_name {
+                // DNS hands it out as a name, so the client never dials that address.
+                Some(_) if external_address(service).is_some() => {
+                    let host = format!("{}.{}.svc", name.name, name.namespace);
+                    by_name(inquiry, client, &host, port, protocol, may_query)
+                }
                 Some(host) => by_name(inquiry, client, host, port, protocol, may_query),
                 None => match node_port(client, service, port, protocol) {
                     Some(port) => {
                         let addresses = entrance::node_ports(inquiry, client, service, port, protocol)?;
                         let is_known = !addresses.is_empty();
                         Ok(if is_known {
-                            Resolved::Addresses { addresses, protocol, hop: None }
+                            Resolved::Addresses { addresses, protocol, found: None }
                         } else {
                             Resolved::Unknown
                         })
@@ -164,18 +172,10 @@ fn by_name<'a>(
     if let Ok(address) = host.parse() {
         return Ok(at_port(vec![address], port, protocol, None));
     }
-    if let (true, Some(node), Some(place)) = (may_query, &client.node, client.place)
-        && let Some(resolution) = inquiry.ask(node, Resolve { actor: place.actor, name: host.to_owned() })?
-    {
-        if resolution.addresses.is_empty() {
-            return Ok(Resolved::Failed { host: host.to_owned(), resolution });
-        }
-        let name = resolution.name.as_deref().unwrap_or(host);
-        let how =
-            resolution.hosts_line.as_ref().map_or(words::millis(resolution.micros), |_| "hosts file".into());
-        let text = format!("{name} is {} ({how})", words::list(&resolution.addresses));
-        let hop = Hop::new(node, "DNS", Status::Ok, Basis::Observed, &text);
-        return Ok(at_port(resolution.addresses.clone(), port, protocol, Some(hop)));
+    match lookup::look_up(inquiry, client, host, may_query)? {
+        Some(Ok(found)) => return Ok(at_port(found.addresses.clone(), port, protocol, Some(found.into()))),
+        Some(Err(failed)) => return Ok(Resolved::Judged(failed)),
+        None => {}
     }
     if host.trim_end_matches('.') == "localhost" {
         return Ok(at_port(vec![Ipv4Addr::LOCALHOST.into()], port, protocol, None));
@@ -194,6 +194,11 @@ fn by_name<'a>(
             Ok(Resolved::Unknown)
         }
     }
+}
+
+/// The address that an ExternalName Service holds in place of a name.
+pub fn external_address(service: &Service) -> Option<IpAddr> {
+    service.external_name.as_ref()?.trim_end_matches('.').parse().ok()
 }
 
 /// The Service that cluster DNS would take a name for, if the name has such a form.
@@ -232,9 +237,14 @@ fn of_service<'a>(client: &Client<'a>, service: &'a Service, port: u16, protocol
     if addresses.is_empty() { Resolved::Empty(service) } else { at_port(addresses, port, protocol, None) }
 }
 
-fn at_port<'a>(addresses: Vec<IpAddr>, port: u16, protocol: Protocol, hop: Option<Hop>) -> Resolved<'a> {
+fn at_port<'a>(
+    addresses: Vec<IpAddr>,
+    port: u16,
+    protocol: Protocol,
+    found: Option<Box<Found>>,
+) -> Resolved<'a> {
     let addresses = addresses.into_iter().map(|address| SocketAddr::new(address, port)).collect();
-    Resolved::Addresses { addresses, protocol, hop }
+    Resolved::Addresses { addresses, protocol, found }
 }
 
 /// The first address in a family that the client has.

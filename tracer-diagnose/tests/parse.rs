@@ -28,6 +28,7 @@ fn sources() {
 fn destinations() {
     for (typed, meant) in [
         ("Web.Shop.:80", "web.shop.:80"),
+        ("Web.Shop.", "web.shop."),
         ("web:53/UDP", "web:53/udp"),
         ("[FD00::1]:443", "[fd00::1]:443"),
         ("https://user:secret@web/a/b?c=d:e", "web:443"),
@@ -58,6 +59,8 @@ fn a_malformed_argument_gets_its_fault_and_the_forms() {
         ("http://[fd00::1]8080", "after the bracket"),
         ("web:80/sctp", "TCP and UDP"),
         ("pod/web-0", "no port"),
+        ("10.0.0.1", "no port"),
+        ("web/udp", "no port"),
         ("gopher://web", "no port"),
         (&format!("{}:80", "a".repeat(300)), "253"),
     ] {

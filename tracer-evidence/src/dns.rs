@@ -2,10 +2,11 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::net::Flow;
-use crate::probe::Outcome;
+use crate::probe::{Actor, Outcome};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Resolution {
@@ -29,6 +30,18 @@ pub struct ResolverConfig {
     pub nsswitch: Option<Vec<String>>,
     /// Files that exist and were not used, each as a sentence with the reason.
     pub unusable: Vec<String>,
+    /// The names of the files that the agent refuses to read, though the application may.
+    #[serde(default)]
+    pub refused: Vec<String>,
+    /// Whether resolv.conf gave no server, so that `servers` holds the C library's default.
+    #[serde(default)]
+    pub has_no_server: bool,
+    /// When resolv.conf was last written.
+    #[serde(default)]
+    pub modified: Option<Timestamp>,
+    /// The node's nscd, if the C library hands its lookups to that.
+    #[serde(default)]
+    pub nscd: Option<Actor>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,6 +63,30 @@ pub enum Reply {
     NoSuchName,
     /// Another response code, such as `SERVFAIL` or `REFUSED`.
     Error(String),
+    /// The answer did not fit. These are the addresses that did.
+    Truncated(Vec<IpAddr>),
     /// No reply: the socket's own outcome, which is `Pending` after a timeout.
     Unanswered(Outcome),
+}
+
+impl Reply {
+    pub fn addresses(&self) -> &[IpAddr] {
+        if let Self::Addresses(addresses) = self { addresses } else { &[] }
+    }
+
+    /// Whether the server failed to say if there is such a record.
+    pub fn is_trouble(&self) -> bool {
+        matches!(self, Self::Error(_) | Self::Truncated(_) | Self::Unanswered(_))
+    }
+
+    /// Whether the name exists, with no such record.
+    pub fn is_empty(&self) -> bool {
+        matches!(self, Self::Addresses(addresses) if addresses.is_empty())
+    }
+}
+
+/// Whether `name` is `zone` or lies under it. Neither has a trailing dot, so the root is empty.
+pub fn is_within(name: &str, zone: &str) -> bool {
+    let (name, zone) = (name.to_ascii_lowercase(), zone.to_ascii_lowercase());
+    zone.is_empty() || name.strip_suffix(&zone).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
 }

@@ -82,6 +82,8 @@ pub enum Dst {
         port: PortRef,
         protocol: Option<Protocol>,
     },
+    /// A name to look up, and nothing to dial.
+    Name(String),
 }
 
 impl Src {
@@ -112,6 +114,7 @@ impl fmt::Display for Src {
 impl fmt::Display for Dst {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let protocol = match self {
+            Self::Name(name) => return f.write_str(name),
             Self::Host { host, port, protocol } => {
                 if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }?;
                 Some(*protocol)

@@ -107,6 +107,10 @@ requests! {
     ListFailures { client: Option<String>, protocol: Protocol, server: SocketAddr, since: Timestamp } -> Vec<Snapshot>;
 
     Resolve { actor: Actor, name: String } -> Resolution;
+    /// Asks DNS alone, as nslookup does: by the search list, or else `server` for just that name's A record.
+    AskDns { actor: Actor, name: String, server: Option<SocketAddr> } -> Resolution;
+    /// Where the actor, if it is a CoreDNS, forwards that name.
+    ListForwarders { actor: Actor, name: String } -> Vec<SocketAddr>;
     Dial { actor: Actor, protocol: Protocol, server: SocketAddr, count: usize, batch: u8 } -> Vec<Probe>;
     /// Wait for a probe that was pending.
     Settle { flow: Flow, round: u8, millis: u32 } -> Probe;

@@ -40,6 +40,7 @@ pub struct Host {
     /// Whether the last scan left a veth unresolved.
     unresolved: Arc<AtomicBool>,
     lookups: Arc<Semaphore>,
+    queries: Arc<dns::sent::Sent>,
 }
 
 impl Host {
@@ -48,6 +49,7 @@ impl Host {
             namespaces: namespace::Namespaces::new()?,
             unresolved: Arc::default(),
             lookups: Arc::new(Semaphore::new(dns::MAX_LOOKUPS)),
+            queries: Arc::default(),
         })
     }
 

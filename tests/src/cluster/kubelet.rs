@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::api::{self, text};
 use super::pod::{CONTAINER, Health, Pod};
 use super::{Cluster, network};
-use crate::addresses::{CLUSTER_DNS, DualStack};
+use crate::addresses::{CLUSTER_DNS, DualStack, OUTSIDE};
 use crate::app;
 use crate::host::{Daemon, Host};
 
@@ -91,6 +91,11 @@ impl RunningPod {
         format!("setpriv --reuid={0} --regid={0} --clear-groups", self.spec.user)
     }
 
+    /// Waits until its main process says that it is ready, as `lab-app` does.
+    pub fn await_ready(&self) -> Result<()> {
+        self.container.as_ref().context("its container does not run")?.await_output(app::READY, 20)
+    }
+
     /// Runs another command in the same sandbox.
     pub fn restart(&mut self, host: &Host, command: &str) -> Result<()> {
         host.stop(self.container.as_ref().context("its container does not run")?)?;
@@ -115,10 +120,12 @@ impl RunningPod {
             &format!("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost\n{v4}\t{name}\n{v6}\t{name}\n"),
         )?;
         let search = format!("{}.svc.cluster.local svc.cluster.local cluster.local", self.namespace);
-        host.write(
-            &format!("{folder}/resolv.conf"),
-            &format!("search {search}\nnameserver {CLUSTER_DNS}\noptions ndots:5\n"),
-        )?;
+        let resolv_conf = if self.spec.asks_the_nodes_resolver() {
+            format!("nameserver {}\n", OUTSIDE.address().v4)
+        } else {
+            format!("search {search}\nnameserver {CLUSTER_DNS}\noptions ndots:5\n")
+        };
+        host.write(&format!("{folder}/resolv.conf"), &resolv_conf)?;
         let entrypoint = format!(
             "mount --bind {folder}/etc-hosts /etc/hosts
              mount --bind {folder}/resolv.conf /etc/resolv.conf

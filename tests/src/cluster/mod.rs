@@ -3,6 +3,7 @@
 pub mod agents;
 pub mod api;
 mod control_plane;
+mod dns;
 pub mod kubelet;
 mod network;
 pub mod node;
@@ -13,15 +14,12 @@ use std::cell::Cell;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use serde_json::json;
 
 use self::api::Api;
 use self::node::Node;
-use self::pod::Pod;
-use crate::addresses::{CLUSTER_DNS, FABRIC, Machine, NODE1, NODE2, NODES, OUTSIDE};
-use crate::host::{Host, KUBECONFIG};
+use crate::addresses::{FABRIC, Machine, NODES, OUTSIDE};
+use crate::host::Host;
 use crate::settings::{ProxyMode, Settings, require_guest, tracer_binary, variable_text};
-use crate::wait;
 
 pub struct Cluster {
     pub settings: Settings,
@@ -80,28 +78,5 @@ impl Cluster {
         self.fabric
             .run(&format!("kubectl apply --validate=false --namespace={namespace} -f /run/lab/apply.yaml"))?;
         Ok(())
-    }
-
-    fn start_dns(&self) -> Result<()> {
-        // Every name outside the cluster is unknown: there is nobody to ask.
-        let corefile = format!(
-            "cluster.local in-addr.arpa ip6.arpa {{\n kubernetes {{\n kubeconfig {KUBECONFIG} lab\n }}\n}}\n\
-             . {{\n template ANY ANY {{\n rcode NXDOMAIN\n }}\n}}\n"
-        );
-        self.host(NODE2).write("/run/lab/Corefile", &corefile)?;
-        let pod =
-            Pod::new("coredns-0", NODE2, "coredns -conf /run/lab/Corefile").label("k8s-app", "kube-dns");
-        self.create_pod("kube-system", pod)?;
-        let ports = json!([{"name": "dns", "port": 53, "protocol": "UDP"}, {"name": "dns-tcp", "port": 53}]);
-        let spec = json!({"clusterIP": CLUSTER_DNS, "selector": {"k8s-app": "kube-dns"}, "ports": ports});
-        let service =
-            json!({"metadata": {"name": "kube-dns", "labels": {"k8s-app": "kube-dns"}}, "spec": spec});
-        self.api.create(&api::path("kube-system", "services"), &service)?;
-        self.settle("kube-system")?;
-
-        let client = self.create_pod("kube-system", Pod::client("dns-check", NODE1))?;
-        let lookup = format!("{} getent ahostsv4 kube-dns", client.enter());
-        wait::until("cluster DNS", 60, || self.host(NODE1).run(&lookup))?;
-        self.delete_pod(&client)
     }
 }

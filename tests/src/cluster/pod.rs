@@ -16,6 +16,7 @@ pub struct Pod {
     pub host_network: bool,
     pub user: u32,
     pub health: Health,
+    dns_policy: Option<&'static str>,
     labels: Value,
     container: Value,
 }
@@ -42,6 +43,7 @@ impl Pod {
             host_network: false,
             user: 0,
             health: Health::Ready,
+            dns_policy: None,
             labels: json!({"app": app}),
             container: json!({"name": CONTAINER, "image": "lab.invalid/app"}),
         }
@@ -62,6 +64,15 @@ impl Pod {
 
     pub fn host_network(self) -> Self {
         Self { host_network: true, ..self }
+    }
+
+    /// By default a pod asks cluster DNS, on the host network too.
+    pub fn dns_policy(self, policy: &'static str) -> Self {
+        Self { dns_policy: Some(policy), ..self }
+    }
+
+    pub fn asks_the_nodes_resolver(&self) -> bool {
+        self.dns_policy == Some("Default") || (self.host_network && self.dns_policy == Some("ClusterFirst"))
     }
 
     pub fn user(self, user: u32) -> Self {
@@ -89,7 +100,7 @@ impl Pod {
             "spec": {
                 "nodeName": self.node.name,
                 "hostNetwork": self.host_network,
-                "dnsPolicy": if self.host_network { "ClusterFirstWithHostNet" } else { "ClusterFirst" },
+                "dnsPolicy": self.dns_policy.unwrap_or(if self.host_network { "ClusterFirstWithHostNet" } else { "ClusterFirst" }),
                 "securityContext": {"runAsUser": (self.user != 0).then_some(self.user)},
                 "containers": [self.container],
             },

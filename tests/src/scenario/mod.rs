@@ -2,6 +2,7 @@
 
 mod call;
 mod expect;
+mod names;
 mod objects;
 mod report;
 mod tail;

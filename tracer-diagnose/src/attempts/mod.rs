@@ -1,5 +1,6 @@
 //! The attempts that a verdict rests on: probes, real traffic, predictions and past failures.
 
+pub mod lookup;
 pub mod past;
 pub mod probe;
 pub mod traffic;

@@ -85,7 +85,7 @@ pub fn probe(predictor: Predictor, node: &str, actor: Actor) -> Step<Option<Vec<
 }
 
 /// Gives the flow room of its own on each node that it may cross.
-fn watch(predictor: Predictor, node: &str, backends: &[SocketAddr]) -> Step<()> {
+pub fn watch(predictor: Predictor, node: &str, backends: &[SocketAddr]) -> Step<()> {
     let Predictor { inquiry, client, target } = predictor;
     let of = |server: SocketAddr, client| Watch { protocol: target.protocol, client, server };
     let own = client.address_for(target.address.ip()).filter(|_| client.is_sandboxed());

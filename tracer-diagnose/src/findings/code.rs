@@ -82,8 +82,15 @@ codes! {
     DnsWrongResolver = "dns-wrong-resolver": "A cluster name went to a resolver outside the cluster.",
     DnsNoSuchName = "dns-no-such-name": "The name does not exist.",
     DnsUnanswered = "dns-unanswered": "The resolver did not reply. The cause of the lost query comes first.",
-    DnsUpstreamFailure = "dns-upstream-failure": "The resolver replied with an error, as when it cannot reach its upstream.",
-    DnsNeverAsked = "dns-never-asked": "The lookup fails with no query sent.",
+    DnsUpstreamFailure = "dns-upstream-failure": "The resolver gets no answer from the server that it forwards to, or replies with an error.",
+    DnsNeverAsked = "dns-never-asked": "The lookup fails with no query sent: nsswitch.conf, an unusable resolv.conf, or the node's nscd.",
+    DnsReplyWrongSource = "dns-reply-wrong-source": "The reply came from another address, so the client ignored it.",
+    DnsSearchAmplification = "dns-search-amplification": "Warning: `ndots` multiplies each lookup of an outside name.",
+    DnsSearchCaptured = "dns-search-captured": "A wildcard under a search suffix answers before the real name is tried.",
+    DnsSearchStopped = "dns-search-stopped": "musl gives up at an empty answer for one search suffix.",
+    DnsTruncated = "dns-truncated": "The answer is truncated, and the retry over TCP is blocked or never made.",
+    DnsExternalNameIsAddress = "dns-external-name-is-address": "An ExternalName Service holds an IP address.",
+    HostsFileOverride = "hosts-file-override": "The pod's hosts file hides the real name.",
     CauseUnknown = "cause-unknown": "Warning: the connection fails, and the evidence does not say why.",
 }
 

@@ -1,10 +1,11 @@
 //! Reads the resolver's files from a root that a pod controls.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, Read};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
 
+use jiff::Timestamp;
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, fstat, open, openat2};
 use rustix::io::Errno;
 
@@ -20,13 +21,15 @@ pub struct Etc {
     netns_name: Option<String>,
     /// A sentence for each file that is there and cannot be used.
     pub unusable: Vec<String>,
+    /// The names of those that only the agent cannot use.
+    pub refused: Vec<String>,
 }
 
 impl Etc {
     pub fn open(root: &Path, netns_name: Option<String>) -> Result<Self> {
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let root = open(root, flags, Mode::empty()).context("open the pod's root directory")?;
-        let etc = Self { root, netns_name, unusable: Vec::new() };
+        let etc = Self { root, netns_name, unusable: Vec::new(), refused: Vec::new() };
         etc.locate(".").context("read a pod's files safely, which takes openat2 from Linux 5.6")?;
         Ok(etc)
     }
@@ -37,8 +40,7 @@ impl Etc {
 
     /// A file's text, if the calling thread's user can read it.
     pub fn read(&mut self, name: &str) -> Option<String> {
-        let own = self.netns_name.as_ref().map(|netns| format!("/etc/netns/{netns}/{name}"));
-        let path = own.filter(|path| self.root_has(path)).unwrap_or_else(|| format!("/etc/{name}"));
+        let path = self.path_of(name);
         let error = match self.read_regular(&path) {
             Ok(text) => return Some(text),
             Err(error) => error,
@@ -48,12 +50,29 @@ impl Etc {
             io::ErrorKind::PermissionDenied => {
                 self.unusable.push(format!("{path} cannot be read by the application's user"));
             }
-            _ => self.unusable.push(format!("{path} cannot be read: {error}")),
+            _ => {
+                self.unusable.push(format!("{path} cannot be read: {error}"));
+                self.refused.push(name.to_owned());
+            }
         }
         None
     }
 
-    fn read_regular(&self, path: &str) -> io::Result<String> {
+    pub fn modified(&self, name: &str) -> Option<Timestamp> {
+        self.metadata(&self.path_of(name))?.modified().ok()?.try_into().ok()
+    }
+
+    pub fn metadata(&self, path: &str) -> Option<Metadata> {
+        File::from(self.locate(path).ok()?).metadata().ok()
+    }
+
+    fn path_of(&self, name: &str) -> String {
+        let own = self.netns_name.as_ref().map(|netns| format!("/etc/netns/{netns}/{name}"));
+        own.filter(|path| self.root_has(path)).unwrap_or_else(|| format!("/etc/{name}"))
+    }
+
+    /// Reads any small file under the root.
+    pub fn read_regular(&self, path: &str) -> io::Result<String> {
         let handle = self.locate(path)?;
         let stat = fstat(&handle)?;
         let size = stat.st_size.cast_unsigned();

@@ -10,21 +10,24 @@ const MAX_LINE_CHARS: usize = 256;
 
 /// The addresses, and the first line that gave one.
 ///
-/// Both libraries compare the name as it was given, so a trailing dot misses a line without one.
+/// Both C libraries compare the name as it was given, so a trailing dot misses a line without one.
 /// `host_conf` is the text of `/etc/host.conf`: unless that says `multi on`, glibc stops at the first line.
 pub fn lookup(hosts: &str, host_conf: &str, name: &str, library: Library) -> Option<(Vec<IpAddr>, String)> {
     let is_name = |word: &str| match library {
         Library::Glibc => word.eq_ignore_ascii_case(name),
         Library::Musl => word == name,
+        // Go overlooks a trailing dot only on a name that has another.
+        Library::Go if !name.trim_end_matches('.').contains('.') => word.eq_ignore_ascii_case(name),
+        Library::Go => word.trim_end_matches('.').eq_ignore_ascii_case(name.trim_end_matches('.')),
     };
     let matches = hosts.split_inclusive('\n').filter_map(|line| {
         let mut words = line.split('#').next()?.split_ascii_whitespace();
         let address: IpAddr = words.next()?.parse().ok()?;
         // musl takes an indented line's address to be empty, and misses a name at the very end of the file.
-        let readable = library == Library::Glibc || !(line.starts_with([' ', '\t']) || line.ends_with(name));
+        let readable = library != Library::Musl || !(line.starts_with([' ', '\t']) || line.ends_with(name));
         (readable && words.any(is_name)).then_some((address.to_canonical(), line))
     });
-    let wanted = if library == Library::Musl || is_multi(host_conf) { MAX_ADDRESSES } else { 1 };
+    let wanted = if library != Library::Glibc || is_multi(host_conf) { MAX_ADDRESSES } else { 1 };
     let (addresses, lines): (Vec<_>, Vec<_>) = matches.take(wanted).unzip();
     Some((addresses, lines.first()?.trim().chars().take(MAX_LINE_CHARS).collect()))
 }

@@ -1,12 +1,16 @@
 //! Resolves a name as a pod's application would: by its files, from its namespace, as its user.
 
+mod corefile;
 mod files;
 mod hosts;
 mod library;
+mod nscd;
 mod nsswitch;
 mod order;
 mod resolv_conf;
 mod search;
+pub mod sent;
+mod stand_in;
 mod tcp;
 mod udp;
 mod wire;
@@ -14,19 +18,18 @@ mod wire;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{io, thread};
 
 use tokio::sync::oneshot;
 use tokio::time::timeout;
-use tracer_evidence::dns::{Resolution, ResolverConfig};
+use tracer_evidence::dns::Resolution;
+use tracer_evidence::net::Flow;
 use tracer_evidence::probe::Actor;
 
 use self::files::Etc;
 use self::library::Library;
-use self::nsswitch::Failure;
-use self::resolv_conf::ResolvConf;
-use self::search::Search;
+use self::stand_in::StandIn;
 use crate::error::Context;
 use crate::{Error, Host, Result, actor, namespace, procfs};
 
@@ -46,19 +49,46 @@ impl Host {
         if let Ok(address) = name.parse::<IpAddr>() {
             return Ok(Resolution { addresses: vec![address.to_canonical()], ..Resolution::default() });
         }
-        check_name(name)
-            .map_err(|reason| Error::BadName { name: name.chars().take(MAX_NAME_LEN).collect(), reason })?;
+        let name = checked(name)?;
+        self.as_actor(actor, move |stand_in| stand_in.resolve(&name)).await
+    }
+
+    /// Asks DNS alone: by the search list, or else `server` for just that name's A record.
+    pub async fn ask_dns(&self, actor: &Actor, name: &str, server: Option<SocketAddr>) -> Result<Resolution> {
+        let name = checked(name)?;
+        self.as_actor(actor, move |stand_in| stand_in.ask_dns(&name, server)).await
+    }
+
+    /// Where the actor, if it is a CoreDNS, forwards that name.
+    pub async fn forwarders(&self, actor: &Actor, name: &str) -> Result<Vec<SocketAddr>> {
+        let (path, name) = (actor.pid.and_then(corefile::path), name.to_owned());
+        let Some(path) = path else { return Ok(Vec::new()) };
+        self.as_actor(actor, move |stand_in| Ok(corefile::forwarders(&stand_in.etc, &path, &name))).await
+    }
+
+    /// Whether the agent itself has just sent a query on this flow.
+    pub fn is_own_query(&self, flow: Flow) -> bool {
+        self.queries.holds(flow)
+    }
+
+    /// Runs `work` on a thread that has taken the actor's place.
+    async fn as_actor<T: Send + 'static>(
+        &self,
+        actor: &Actor,
+        work: impl FnOnce(StandIn) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let permit = Arc::clone(&self.lookups).try_acquire_owned().map_err(|_| Error::Busy)?;
         let namespace = self.namespaces.open(actor.netns)?;
         let (root, netns_name) = self.files_of(actor)?;
 
-        let (actor, name) = (*actor, name.to_owned());
+        let (actor, node, sent) = (*actor, self.node(), Arc::clone(&self.queries));
         let work = move || {
             namespace::join(&namespace)?;
             let etc = Etc::open(&root, netns_name)?;
             let library = actor.pid.and_then(Library::of_process).unwrap_or_else(|| Library::of_root(&etc));
+            let nscd = (library == Library::Glibc).then(|| nscd::behind_socket(&etc, node)).flatten();
             actor::assume_user(&actor)?;
-            lookup(etc, library, &name)
+            work(StandIn { etc, library, nscd, sent })
         };
         let (report, result) = oneshot::channel();
         let thread = thread::Builder::new().spawn(move || {
@@ -67,7 +97,7 @@ impl Host {
         });
         thread.context("start a thread")?;
         match timeout(LOOKUP_LIMIT + GRACE, result).await {
-            Ok(Ok(resolution)) => resolution,
+            Ok(Ok(result)) => result,
             _ => Err(io::Error::other("the pod's file system does not answer")).context("resolve the name"),
         }
     }
@@ -88,6 +118,12 @@ impl Host {
     }
 }
 
+fn checked(name: &str) -> Result<String> {
+    check_name(name)
+        .map_err(|reason| Error::BadName { name: name.chars().take(MAX_NAME_LEN).collect(), reason })?;
+    Ok(name.to_owned())
+}
+
 fn check_name(name: &str) -> Result<(), &'static str> {
     let name = name.strip_suffix('.').unwrap_or(name);
     if name.len() > MAX_NAME_LEN {
@@ -99,58 +135,6 @@ fn check_name(name: &str) -> Result<(), &'static str> {
     } else {
         Ok(())
     }
-}
-
-/// Runs on a thread that has taken the actor's place.
-fn lookup(mut etc: Etc, library: Library, name: &str) -> Result<Resolution> {
-    let started = Instant::now();
-    let conf = ResolvConf::parse(&etc.read("resolv.conf").unwrap_or_default(), library);
-    let sources = (library == Library::Glibc).then(|| nsswitch::parse(&etc.read("nsswitch.conf")?)).flatten();
-    let nsswitch = sources.as_ref().map(|sources| sources.iter().map(|source| source.name.clone()).collect());
-
-    let mut resolution = Resolution::default();
-    for source in sources.unwrap_or_else(nsswitch::default_sources) {
-        let result = match source.name.as_str() {
-            "files" => from_hosts(&mut etc, library, name, &mut resolution.hosts_line),
-            "dns" => {
-                let deadline = started + LOOKUP_LIMIT;
-                Search { conf: &conf, library, deadline, queries: &mut resolution.queries }.run(name)?
-            }
-            // Other sources are programs of the pod's, which the agent must not run.
-            _ => Err(Failure::Unavailable),
-        };
-        match result {
-            Ok((full_name, addresses)) => {
-                (resolution.name, resolution.addresses) = (Some(full_name), addresses);
-                break;
-            }
-            Err(failure) if source.stops_at(failure) => break,
-            Err(_) => {}
-        }
-    }
-    order::sort(&mut resolution.addresses, library);
-    etc.unusable.extend(conf.flaw.map(String::from));
-    let servers = conf
-        .servers
-        .iter()
-        .map(|server| SocketAddr::new(server.ip().to_canonical(), server.port()))
-        .collect();
-    let config =
-        ResolverConfig { servers, search: conf.search, ndots: conf.ndots, nsswitch, unusable: etc.unusable };
-    Ok(Resolution { config, micros: started.elapsed().as_micros() as u64, ..resolution })
-}
-
-fn from_hosts(
-    etc: &mut Etc,
-    library: Library,
-    name: &str,
-    answering_line: &mut Option<String>,
-) -> Result<(String, Vec<IpAddr>), Failure> {
-    let hosts = etc.read("hosts").ok_or(Failure::Unavailable)?;
-    let host_conf = (library == Library::Glibc).then(|| etc.read("host.conf")).flatten().unwrap_or_default();
-    let (addresses, line) = hosts::lookup(&hosts, &host_conf, name, library).ok_or(Failure::NotFound)?;
-    *answering_line = Some(line);
-    Ok((name.trim_end_matches('.').to_owned(), addresses))
 }
 
 #[cfg(test)]

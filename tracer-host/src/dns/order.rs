@@ -35,7 +35,7 @@ fn rank(address: IpAddr, source: Option<IpAddr>, library: Library) -> (bool, boo
         // glibc keeps the older table of RFC 3484.
         (Class::Global, _) | (Class::UniqueLocal, Library::Glibc) => 40,
         (Class::Ipv4, _) => 35,
-        (Class::UniqueLocal, Library::Musl) => 3,
+        (Class::UniqueLocal, _) => 3,
     };
     let same_scope = source.map(is_link_local) == Some(is_link_local(address));
     (source.is_some(), same_scope, source.map(class) == Some(class(address)), precedence)

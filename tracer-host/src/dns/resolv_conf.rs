@@ -1,11 +1,11 @@
-//! Reads resolv.conf as the application's C library does, mistakes included.
+//! Reads resolv.conf as the application's resolver does, mistakes included.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV6};
 use std::time::Duration;
 
 use super::library::Library;
 
-const PORT: u16 = 53;
+pub const PORT: u16 = 53;
 const MAX_SERVERS: usize = 3;
 const MAX_NDOTS: u32 = 15;
 /// Kubernetes allows no more, and no name is longer.
@@ -17,6 +17,8 @@ const MUSL_MAX_LINE: usize = 254;
 #[derive(Debug)]
 pub struct ResolvConf {
     pub servers: Vec<SocketAddr>,
+    /// Whether the file gave none, so that `servers` holds the default.
+    pub has_no_server: bool,
     /// Without trailing dots, so the root is empty.
     pub search: Vec<String>,
     pub ndots: u8,
@@ -33,29 +35,36 @@ impl ResolvConf {
     pub fn parse(text: &str, library: Library) -> Self {
         let mut conf = Self {
             servers: Vec::new(),
+            has_no_server: false,
             search: Vec::new(),
             ndots: 1,
             timeout: Duration::from_secs(5),
             attempts: 2,
-            edns: false,
+            edns: library == Library::Go,
             tcp_only: false,
             no_aaaa: false,
             flaw: None,
         };
         text.split('\n').for_each(|line| conf.read_line(line, library));
-        if conf.servers.is_empty() {
+        conf.has_no_server = conf.servers.is_empty();
+        if conf.has_no_server {
             conf.servers.push((Ipv4Addr::LOCALHOST, PORT).into());
+        }
+        if library == Library::Go {
+            conf.attempts = conf.attempts.max(1);
+            conf.search.retain(|domain| !domain.is_empty());
         }
         conf
     }
 
     fn read_line(&mut self, line: &str, library: Library) {
-        let blank = |c: char| c == ' ' || c == '\t' || (library == Library::Musl && c == '\r');
+        let blank = |c: char| c == ' ' || c == '\t' || (library != Library::Glibc && c == '\r');
+        let line = if library == Library::Go { line.trim_start_matches(blank) } else { line };
         // A keyword counts only at the very start, in lower case. Nothing else marks a comment.
         let Some((keyword, rest)) = line.split_once(blank) else { return };
         let words = rest.split(blank).filter(|word| !word.is_empty());
         let used: Vec<&str> = match (keyword, library) {
-            ("nameserver", _) | ("domain", Library::Glibc) => words.take(1).collect(),
+            ("nameserver", _) | ("domain", Library::Glibc | Library::Go) => words.take(1).collect(),
             ("search" | "domain" | "options", _) => words.take(MAX_SEARCH_DOMAINS).collect(),
             (other, _) => {
                 if other == "\u{feff}nameserver" || other == "\u{feff}search" {
@@ -91,14 +100,16 @@ impl ResolvConf {
         let (name, value) = option.split_once(':').unwrap_or((option.trim_end(), ""));
         let digits = value.chars().map_while(|digit| digit.to_digit(10));
         let number = digits.reduce(|number, digit| number.saturating_mul(10).saturating_add(digit));
-        // glibc reads a value that is no number as 0, where musl keeps the default.
-        let number = number.or((library == Library::Glibc && option.contains(':')).then_some(0));
+        // glibc and Go read a value that is no number as 0, where musl keeps the default.
+        let number = number.or((library != Library::Musl && option.contains(':')).then_some(0));
         match (name, number, library) {
             ("ndots", Some(ndots), _) => self.ndots = ndots.min(MAX_NDOTS) as u8,
             ("timeout", Some(seconds), _) => self.timeout = Duration::from_secs(seconds.max(1).into()),
             ("attempts", Some(attempts), _) => self.attempts = attempts,
             ("edns0", _, Library::Glibc) => self.edns = true,
-            ("use-vc", _, Library::Glibc) => self.tcp_only = true,
+            ("use-vc", _, Library::Glibc) | ("use-vc" | "usevc" | "tcp", _, Library::Go) => {
+                self.tcp_only = true
+            }
             ("no-aaaa", _, Library::Glibc) => self.no_aaaa = true,
             _ => {}
         }

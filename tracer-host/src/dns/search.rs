@@ -1,4 +1,4 @@
-//! Walks the search list as glibc or musl does, and keeps each query.
+//! Walks the search list as glibc, musl or Go does, and keeps each query.
 
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
@@ -10,7 +10,8 @@ use tracer_evidence::net::Flow;
 use super::library::Library;
 use super::nsswitch::Failure;
 use super::resolv_conf::ResolvConf;
-use super::wire::{Answer, Question};
+use super::sent::Sent;
+use super::wire::Question;
 use super::{tcp, udp};
 use crate::Result;
 
@@ -22,6 +23,7 @@ pub struct Search<'a> {
     pub library: Library,
     pub deadline: Instant,
     pub queries: &'a mut Vec<Query>,
+    pub sent: &'a Sent,
 }
 
 /// What the replies for one full name come to.
@@ -47,9 +49,14 @@ impl Search<'_> {
             }
             match (self.ask(&candidate)?, self.library) {
                 (Verdict::Found(addresses), _) => return Ok(Ok((candidate, addresses))),
-                (Verdict::NoSuchName, _) | (Verdict::NoAddress, Library::Glibc) => {}
                 (Verdict::NoAddress, Library::Musl) => break,
+                (Verdict::NoSuchName | Verdict::NoAddress, _) => {}
+                // The server may answer for the cluster's names, and be stuck on this one's upstream.
+                (Verdict::Silence, Library::Glibc | Library::Go) if candidate == bare => {
+                    failure = Failure::Unavailable;
+                }
                 (Verdict::Silence, _) | (_, Library::Musl) => return Ok(Err(Failure::Unavailable)),
+                (_, Library::Go) => failure = Failure::Unavailable,
                 (verdict, Library::Glibc) => {
                     failure = Failure::Unavailable;
                     use_suffixes &= verdict == Verdict::ServerFailure || candidate == bare;
@@ -59,7 +66,14 @@ impl Search<'_> {
         Ok(Err(failure))
     }
 
-    /// glibc asks its servers in turn, and musl all at once.
+    /// Asks one server for one name's A record.
+    pub fn ask_only(&mut self, server: SocketAddr, name: &str) -> Result<Vec<IpAddr>> {
+        let question = Question::new(name.trim_end_matches('.'), RecordType::A, self.conf.edns);
+        let replies = self.ask_servers(&[server], question.as_slice())?;
+        Ok(replies.iter().flatten().flat_map(Reply::addresses).copied().collect())
+    }
+
+    /// glibc and Go ask their servers in turn, and musl all at once.
     fn ask(&mut self, name: &str) -> Result<Verdict> {
         let records = [RecordType::A].into_iter().chain((!self.conf.no_aaaa).then_some(RecordType::AAAA));
         let questions: Option<Vec<_>> =
@@ -88,16 +102,17 @@ impl Search<'_> {
             let ask = |&server| questions.iter().map(|question| self.ask_by_tcp(server, question)).collect();
             return servers.iter().map(ask).collect();
         }
-        let mut exchanges = udp::ask(servers, questions, self.query_deadline(), self.conf.attempts > 1)?;
+        let mut exchanges =
+            udp::ask(servers, questions, self.query_deadline(), self.conf.attempts > 1, self.sent)?;
         // A server that lost the race has not failed.
         if let Some(winner) = exchanges.iter().position(udp::Exchange::is_conclusive) {
             exchanges = vec![exchanges.swap_remove(winner)];
         }
         let finish = |exchange: udp::Exchange<'_>| {
             let (server, flow) = (exchange.server, exchange.flow);
-            let reply = |(question, answer, took)| match answer {
-                Answer::Whole(reply) => Ok(self.record(question, flow, reply, took)),
-                Answer::Truncated => self.ask_by_tcp(server, question),
+            let reply = |(question, reply, took)| match self.record(question, flow, reply, took) {
+                Reply::Truncated(_) => self.ask_by_tcp(server, question),
+                whole => Ok(whole),
             };
             exchange.into_answers().map(reply).collect()
         };
@@ -106,7 +121,7 @@ impl Search<'_> {
 
     fn ask_by_tcp(&mut self, server: SocketAddr, question: &Question) -> Result<Reply> {
         let started = Instant::now();
-        let (flow, reply) = tcp::ask(server, question, self.query_deadline())?;
+        let (flow, reply) = tcp::ask(server, question, self.query_deadline(), self.sent)?;
         Ok(self.record(question, flow, reply, started.elapsed()))
     }
 
@@ -129,7 +144,7 @@ fn candidates(name: &str, conf: &ResolvConf, library: Library) -> Vec<String> {
     let join = |suffix: &String| if suffix.is_empty() { name.to_owned() } else { format!("{name}.{suffix}") };
     let mut names: Vec<String> = conf.search.iter().map(join).collect();
     match (name.matches('.').count() >= conf.ndots.into(), library) {
-        (true, Library::Glibc) => names.insert(0, name.to_owned()),
+        (true, Library::Glibc | Library::Go) => names.insert(0, name.to_owned()),
         (true, Library::Musl) => names = vec![name.to_owned()],
         (false, _) if names.iter().any(|tried| tried == name) => {}
         (false, _) => names.push(name.to_owned()),
@@ -145,7 +160,7 @@ fn judge(replies: &[Reply], library: Library) -> Verdict {
             Reply::Addresses(found) => addresses.extend(found),
             Reply::NoSuchName => failures.push(Verdict::NoSuchName),
             Reply::Error(code) if code == "SERVFAIL" => failures.push(Verdict::ServerFailure),
-            Reply::Error(_) => failures.push(Verdict::Refusal),
+            Reply::Error(_) | Reply::Truncated(_) => failures.push(Verdict::Refusal),
             Reply::Unanswered(_) => failures.push(Verdict::Silence),
         }
     }

@@ -10,12 +10,13 @@ use tracer_evidence::dns::Reply;
 use tracer_evidence::net::{Flow, Protocol};
 use tracer_evidence::probe::Outcome;
 
-use super::wire::{Answer, Question};
+use super::sent::Sent;
+use super::wire::Question;
 use crate::probe::socket::{ClientSocket, Unconnected};
 use crate::{Result, sys};
 
-pub fn ask(server: SocketAddr, question: &Question, deadline: Instant) -> Result<(Flow, Reply)> {
-    Ok(match ClientSocket::connect(Protocol::Tcp, server)? {
+pub fn ask(server: SocketAddr, question: &Question, deadline: Instant, sent: &Sent) -> Result<(Flow, Reply)> {
+    Ok(match sent.connect(Protocol::Tcp, server)? {
         Ok(socket) => (socket.flow, converse(&socket, question, deadline).unwrap_or_else(Reply::Unanswered)),
         Err(Unconnected { flow, outcome }) => (flow, Reply::Unanswered(outcome)),
     })
@@ -33,8 +34,8 @@ fn converse(socket: &ClientSocket, question: &Question, deadline: Instant) -> Re
     let mut bytes = vec![0; u16::from_be_bytes(length).into()];
     read_exact(socket, &mut bytes, deadline)?;
     match question.read(&bytes) {
-        Some(Answer::Whole(reply)) => Ok(reply),
-        _ => Err(Outcome::Connected),
+        None | Some(Reply::Truncated(_)) => Err(Outcome::Connected),
+        Some(reply) => Ok(reply),
     }
 }
 

@@ -10,7 +10,8 @@ use tracer_evidence::dns::Reply;
 use tracer_evidence::net::{Flow, Protocol};
 use tracer_evidence::probe::Outcome;
 
-use super::wire::{Answer, Question};
+use super::sent::Sent;
+use super::wire::Question;
 use crate::probe::socket::{ClientSocket, Unconnected};
 use crate::{Result, sys};
 
@@ -21,7 +22,7 @@ pub struct Exchange<'a> {
     pub server: SocketAddr,
     pub flow: Flow,
     questions: &'a [Question],
-    answers: Vec<Option<(Answer, Duration)>>,
+    answers: Vec<Option<(Reply, Duration)>>,
     /// Gone once nothing more can come.
     socket: Option<ClientSocket>,
     outcome: Outcome,
@@ -36,11 +37,12 @@ pub fn ask<'a>(
     questions: &'a [Question],
     deadline: Instant,
     retry: bool,
+    sent: &Sent,
 ) -> Result<Vec<Exchange<'a>>> {
     let now = Instant::now();
     let half_way = retry.then(|| now + deadline.saturating_duration_since(now) / 2);
     let mut exchanges =
-        servers.iter().map(|&server| Exchange::open(server, questions)).collect::<Result<Vec<_>>>()?;
+        servers.iter().map(|&server| Exchange::open(server, questions, sent)).collect::<Result<Vec<_>>>()?;
     for until in half_way.into_iter().chain([deadline]) {
         exchanges.iter_mut().for_each(Exchange::send);
         while Instant::now() < until {
@@ -57,10 +59,9 @@ pub fn ask<'a>(
 
 impl<'a> Exchange<'a> {
     /// Each question with its answer, and the time that took.
-    pub fn into_answers(self) -> impl Iterator<Item = (&'a Question, Answer, Duration)> {
+    pub fn into_answers(self) -> impl Iterator<Item = (&'a Question, Reply, Duration)> {
         self.questions.iter().zip(self.answers).map(move |(question, answer)| {
-            let silence =
-                || (Answer::Whole(Reply::Unanswered(self.outcome.clone())), self.ended - self.started);
+            let silence = || (Reply::Unanswered(self.outcome.clone()), self.ended - self.started);
             let (answer, took) = answer.unwrap_or_else(silence);
             (question, answer, took)
         })
@@ -68,11 +69,11 @@ impl<'a> Exchange<'a> {
 
     /// Whether every question has an answer that no other server could better.
     pub fn is_conclusive(&self) -> bool {
-        self.answers.iter().all(|answer| !matches!(answer, None | Some((Answer::Whole(Reply::Error(_)), _))))
+        self.answers.iter().all(|answer| !matches!(answer, None | Some((Reply::Error(_), _))))
     }
 
-    fn open(server: SocketAddr, questions: &'a [Question]) -> Result<Self> {
-        let (flow, socket, outcome) = match ClientSocket::connect(Protocol::Udp, server)? {
+    fn open(server: SocketAddr, questions: &'a [Question], sent: &Sent) -> Result<Self> {
+        let (flow, socket, outcome) = match sent.connect(Protocol::Udp, server)? {
             Ok(socket) => (socket.flow, Some(socket), Outcome::Pending),
             Err(Unconnected { flow, outcome }) => (flow, None, outcome),
         };

@@ -4,8 +4,8 @@ use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;
 
 use hickory_proto::op::{Edns, Header, Message, MessageType, OpCode, Query, ResponseCode};
-use hickory_proto::rr::{Name, RData, RecordType};
-use hickory_proto::serialize::binary::BinDecodable;
+use hickory_proto::rr::{Name, RData, Record, RecordType};
+use hickory_proto::serialize::binary::{BinDecodable, BinDecoder};
 use tracer_evidence::dns::Reply;
 
 use super::MAX_ADDRESSES;
@@ -19,12 +19,6 @@ pub struct Question {
     pub bytes: Vec<u8>,
     id: u16,
     query: Query,
-}
-
-#[derive(Debug, PartialEq)]
-pub enum Answer {
-    Whole(Reply),
-    Truncated,
 }
 
 impl Question {
@@ -46,37 +40,53 @@ impl Question {
     }
 
     /// Gives nothing for bytes that are no answer to this question.
-    pub fn read(&self, bytes: &[u8]) -> Option<Answer> {
-        let header = Header::from_bytes(bytes).ok()?.metadata;
-        if header.id != self.id || header.message_type != MessageType::Response {
-            return None;
-        }
-        // The rest may be cut anywhere.
-        if header.truncation {
-            return Some(Answer::Truncated);
-        }
-        let message = Message::from_vec(bytes).ok()?;
-        // A server that refuses need not repeat the question.
-        if message.queries.iter().any(|query| *query != self.query) {
-            return None;
-        }
-        Some(Answer::Whole(match message.metadata.response_code {
-            ResponseCode::NoError => Reply::Addresses(self.addresses(&message)),
+    pub fn read(&self, bytes: &[u8]) -> Option<Reply> {
+        let parts = Parts::read(bytes)?;
+        let header = parts.header.metadata;
+        // A server that refuses need not repeat the question, and a truncated answer may be cut anywhere.
+        let is_answer = (header.id, header.message_type) == (self.id, MessageType::Response)
+            && parts.query.as_ref().is_none_or(|query| *query == self.query)
+            && (header.truncation || Message::from_vec(bytes).is_ok());
+        is_answer.then(|| parts.reply(&self.query))
+    }
+}
+
+/// As much of a message's header, question and answers as can be read.
+pub struct Parts {
+    pub header: Header,
+    pub query: Option<Query>,
+    answers: Vec<Record>,
+}
+
+impl Parts {
+    pub fn read(bytes: &[u8]) -> Option<Self> {
+        let mut decoder = BinDecoder::new(bytes);
+        let header = Header::read(&mut decoder).ok()?;
+        let query = (header.counts.queries == 1).then(|| Query::read(&mut decoder).ok()).flatten();
+        let count = if query.is_some() { header.counts.answers } else { 0 };
+        let answers = (0..count).map_while(|_| Record::read(&mut decoder).ok()).collect();
+        Some(Self { header, query, answers })
+    }
+
+    pub fn reply(&self, query: &Query) -> Reply {
+        match self.header.metadata.response_code {
+            _ if self.header.metadata.truncation => Reply::Truncated(self.addresses(query)),
+            ResponseCode::NoError => Reply::Addresses(self.addresses(query)),
             ResponseCode::NXDomain => Reply::NoSuchName,
             ResponseCode::FormErr => Reply::Error("FORMERR".into()),
             ResponseCode::ServFail => Reply::Error("SERVFAIL".into()),
             ResponseCode::NotImp => Reply::Error("NOTIMP".into()),
             ResponseCode::Refused => Reply::Error("REFUSED".into()),
             other => Reply::Error(format!("RCODE{}", u16::from(other))),
-        }))
+        }
     }
 
     /// The addresses at the end of the chain of CNAMEs. Like a C library, it asks nothing further.
-    fn addresses(&self, message: &Message) -> Vec<IpAddr> {
-        let mut owner = &self.query.name;
+    fn addresses(&self, query: &Query) -> Vec<IpAddr> {
+        let mut owner = &query.name;
         let mut addresses = Vec::new();
-        for record in &message.answers {
-            match (&record.data, self.query.query_type) {
+        for record in &self.answers {
+            match (&record.data, query.query_type) {
                 _ if record.name != *owner => {}
                 (RData::CNAME(target), _) => owner = &target.0,
                 (RData::A(address), RecordType::A) => addresses.push(IpAddr::V4(address.0)),
@@ -91,7 +101,6 @@ impl Question {
 
 #[cfg(test)]
 mod tests {
-    use hickory_proto::rr::Record;
     use hickory_proto::rr::rdata::{A, CNAME};
 
     use super::*;
@@ -111,7 +120,7 @@ mod tests {
     #[test]
     fn follows_a_cname_in_any_letter_case() {
         let (question, reply) = answered();
-        let expected = Answer::Whole(Reply::Addresses(vec![[10, 0, 0, 1].into()]));
+        let expected = Reply::Addresses(vec![[10, 0, 0, 1].into()]);
         assert_eq!(question.read(&reply.to_vec().unwrap()), Some(expected));
     }
 
@@ -129,6 +138,6 @@ mod tests {
     fn a_truncated_answer_may_be_cut_anywhere() {
         let (question, mut reply) = answered();
         reply.metadata.truncation = true;
-        assert_eq!(question.read(&reply.to_vec().unwrap()[..20]), Some(Answer::Truncated));
+        assert_eq!(question.read(&reply.to_vec().unwrap()[..20]), Some(Reply::Truncated(Vec::new())));
     }
 }

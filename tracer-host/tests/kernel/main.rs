@@ -5,6 +5,7 @@ mod nat;
 mod probe;
 mod process;
 mod resolve;
+mod resolvers;
 mod route;
 mod tc;
 mod topology;

@@ -1,5 +1,6 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::sync::{Arc, Mutex};
 
 use hickory_proto::op::{Message, ResponseCode};
 use hickory_proto::rr::rdata::CNAME;
@@ -15,6 +16,9 @@ use tracer_host::Host;
 use crate::lab::{Space, USER, at};
 
 const CONF: &str = "nameserver 10.0.1.1\nsearch a.test b.test\n";
+
+/// The name and record type of each query.
+type Heard = Arc<Mutex<Vec<(String, String)>>>;
 
 fn answer(query: &[u8], over_udp: bool) -> Vec<u8> {
     let mut reply = Message::from_vec(query).unwrap().into_response();
@@ -48,32 +52,44 @@ fn answer(query: &[u8], over_udp: bool) -> Vec<u8> {
 }
 
 /// A pod whose `/etc` the test writes, and a DNS server on its node.
-struct Scene {
+pub struct Scene {
     host: Host,
     node: Space,
-    app: Space,
+    pub app: Space,
+    heard: Heard,
     etc: TempDir,
 }
 
 impl Scene {
     fn new() -> Self {
+        Self::running("cat")
+    }
+
+    /// The pod's main process is `program`, which copies its input.
+    pub fn running(program: &str) -> Self {
         let (node, etc) = (Space::new(), tempfile::tempdir().unwrap());
         fs::set_permissions(&etc, PermissionsExt::from_mode(0o755)).unwrap();
-        let app = node.pod(1).spawn(&format!("mount --bind {} /etc", etc.path().display()), "cat");
+        let app = node.pod(1).spawn(&format!("mount --bind {} /etc", etc.path().display()), program);
+        let heard = Heard::default();
         let (udp, tcp) = node.inside(|| {
             (std::net::UdpSocket::bind("[::]:53").unwrap(), std::net::TcpListener::bind("[::]:53").unwrap())
         });
         udp.set_nonblocking(true).and(tcp.set_nonblocking(true)).unwrap();
-        tokio::spawn(serve_udp(UdpSocket::from_std(udp).unwrap()));
+        tokio::spawn(serve_udp(UdpSocket::from_std(udp).unwrap(), heard.clone()));
         tokio::spawn(serve_tcp(TcpListener::from_std(tcp).unwrap()));
-        Self { host: node.host(), node, app, etc }
+        Self { host: node.host(), node, app, heard, etc }
     }
 
-    fn write(&self, name: &str, text: &str) {
+    /// The datagrams that the server has got since the last call.
+    pub fn take_queries(&self) -> Vec<(String, String)> {
+        std::mem::take(&mut self.heard.lock().unwrap())
+    }
+
+    pub fn write(&self, name: &str, text: &str) {
         fs::write(self.etc.path().join(name), text).unwrap();
     }
 
-    async fn resolve(&self, name: &str) -> Resolution {
+    pub async fn resolve(&self, name: &str) -> Resolution {
         self.host.resolve(&self.app.actor(), name).await.unwrap()
     }
 
@@ -91,9 +107,11 @@ impl Scene {
     }
 }
 
-async fn serve_udp(socket: UdpSocket) {
+async fn serve_udp(socket: UdpSocket, heard: Heard) {
     let mut buffer = [0; 512];
     while let Ok((length, client)) = socket.recv_from(&mut buffer).await {
+        let query = Message::from_vec(&buffer[..length]).unwrap().queries.remove(0);
+        heard.lock().unwrap().push((query.name.to_ascii(), query.query_type.to_string()));
         socket.send_to(&answer(&buffer[..length], true), client).await.unwrap();
     }
 }
@@ -132,7 +150,7 @@ async fn searches_as_glibc_does() {
     let asked = Vec::from_iter(web.queries.iter().map(|query| format!("{} {}", query.name, query.record)));
     assert_eq!(asked, ["web.a.test A", "web.a.test AAAA", "web.b.test A", "web.b.test AAAA"]);
     assert_eq!(web.name.as_deref(), Some("web.b.test"));
-    assert_eq!(scene.check("big").await.queries[0].flow.protocol, Protocol::Tcp);
+    assert_eq!(scene.check("big").await.queries[1].flow.protocol, Protocol::Tcp);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -93,6 +93,14 @@ impl Session {
                 agent.may_probe(ask.actor.netns)?;
                 ask.answer(agent.host.resolve(&ask.actor, &ask.name).await?)
             }
+            Request::AskDns(ask) => {
+                agent.may_probe(ask.actor.netns)?;
+                ask.answer(agent.host.ask_dns(&ask.actor, &ask.name, ask.server).await?)
+            }
+            Request::ListForwarders(ask) => {
+                agent.own(ask.actor.netns)?;
+                ask.answer(agent.host.forwarders(&ask.actor, &ask.name).await?)
+            }
             Request::Dial(ask) => ask.answer(self.dial(&ask).await?),
             Request::Settle(ask) => {
                 let dial = self.dials.lock().await.get(&ask.flow).cloned().context("that probe has ended")?;

@@ -19,6 +19,7 @@ const EXAMPLES: &str = "\
 Examples:
   tracer explain shop/client web:80
   tracer explain -n shop deploy/api https://payments.billing/
+  tracer explain shop/client db.billing
   tracer explain outside 192.0.2.10:443
   tracer explain --from snapshot.json
   tracer explain shop/client web:80 --pcap - | wireshark -k -i -

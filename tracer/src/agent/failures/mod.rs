@@ -118,6 +118,7 @@ pub async fn run(
             Some(failure) = notices.recv() => Some((failure, Witness::Peer)),
             () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => None,
         };
+        let arrived = arrived.filter(|(failure, _)| !agent.host.is_own_query(failure.attempt.flow));
         if let Some((failure, witness)) =
             arrived.filter(|(failure, _)| !agent.failures.is_probe(failure.attempt.flow))
         {

@@ -1,0 +1,115 @@
+//! Queries and replies that get lost, between the pod and cluster DNS or beyond it.
+
+use crate::prelude::*;
+
+/// Spares the real client its usual twenty seconds.
+const HASTY: &str = "timeout:1 attempts:1";
+
+fn hasty() -> Result<Scenario> {
+    let s = Scenario::healthy()?;
+    s.configure_dns("shopper", "", HASTY)?;
+    Ok(s)
+}
+
+#[test]
+#[ignore = "needs root"]
+fn queries_dropped_on_the_way() -> Result<()> {
+    let s = hasty()?;
+    s.insert_rule(NODE2, "iptables", "FORWARD -p udp --dport 53 -m comment --comment no-dns -j DROP")?;
+    let call = s.call("shopper", "catalog:7100");
+    let expect = fault("dns-failure", "firewall-rule").names(&["no-dns"]).on(NODE2);
+    call.gives(expect.also("error", "dns-unanswered").without("dns-upstream-failure"))?;
+    s.mend()?;
+    call.works()
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_dns_service_has_no_ready_pod() -> Result<()> {
+    let s = Scenario::healthy()?;
+    s.start(Pod::server("resolver-0", NODE2, 53).health(Health::Unready))?;
+    s.service("resolver", json!({"ports": [{"port": 53, "protocol": "UDP"}]}))?;
+    s.write_etc(
+        "shopper",
+        "resolv.conf",
+        &format!("nameserver {}\noptions {HASTY}\n", s.cluster_ip("resolver")?),
+    )?;
+    let expect = fault("dns-failure", "service-pods-not-ready").names(&["resolver-0"]);
+    s.call("shopper", "catalog:7100").gives(expect.also("error", "dns-unanswered")).map(drop)
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_resolver_talks_nonsense() -> Result<()> {
+    let s = Scenario::healthy()?;
+    // It echoes each query, which is no reply.
+    let echo = s.start(Pod::server("echo-0", NODE2, 53))?.address.v4;
+    s.write_etc("shopper", "resolv.conf", &format!("nameserver {echo}\noptions {HASTY}\n"))?;
+    let expect = fault("dns-failure", "dns-unanswered").names(&[&echo]).without("dns-reply-wrong-source");
+    s.call("shopper", "catalog").is_explained_as(&expect).map(drop)
+}
+
+#[test]
+#[ignore = "needs root"]
+fn upstream_resolver_is_down() -> Result<()> {
+    let s = Scenario::healthy()?;
+    s.configure_dns("shopper", "", &format!("ndots:1 {HASTY}"))?;
+    s.serve_partner(7420)?;
+    s.insert_rule(OUTSIDE, "iptables-nft", "INPUT -p udp --dport 53 -j REJECT")?;
+    let call = s.call("shopper", "api.partner.test:7420");
+    let expect = fault("dns-failure", "dns-upstream-failure").names(&[&OUTSIDE.address().v4, "coredns-0"]);
+    call.gives(expect.on(NODE2).not_in_tail())?;
+    // The slip is the cause, though its last try goes upstream too.
+    s.call("shopper", "catalgo").is_explained_as(&fault("dns-failure", "dns-no-such-name"))?;
+    s.mend_last()?;
+    call.works()
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_rule_keeps_cluster_dns_from_its_upstream() -> Result<()> {
+    let s = hasty()?;
+    let rule = format!("FORWARD -d {} -p udp -m comment --comment no-egress -j DROP", OUTSIDE.address().v4);
+    s.insert_rule(NODE2, "iptables", &rule)?;
+    let expect = fault("dns-failure", "firewall-rule").names(&["no-egress"]).on(NODE2);
+    s.call("shopper", "api.partner.test.:80").gives(expect.also("error", "dns-upstream-failure")).map(drop)
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_upstream_itself_answers_servfail() -> Result<()> {
+    let s = Scenario::healthy()?;
+    let expect = fault("dns-failure", "dns-upstream-failure")
+        .names(&[&OUTSIDE.address().v4, "which answers SERVFAIL"]);
+    s.call("shopper", "www.broken.test:80").gives(expect.not_in_tail()).map(drop)
+}
+
+#[test]
+#[ignore = "needs root"]
+fn reply_from_an_unexpected_source() -> Result<()> {
+    let s = Scenario::healthy()?;
+    s.start(Pod::client("near", NODE2))?;
+    s.configure_dns("near", "", HASTY)?;
+    let set = |value| format!("sysctl -qw net.bridge.bridge-nf-call-iptables={value}");
+    s.change(NODE2, &set(0), &set(1))?;
+    let call = s.call("near", "catalog:7100");
+    if s.cluster().settings.cni == Cni::Bridge {
+        let expect = fault("dns-failure", "bridge-netfilter-off").on(NODE2);
+        call.gives(expect.also("error", "dns-reply-wrong-source").not_in_tail())?;
+        s.mend()?;
+    }
+    call.works()
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_large_answer_needs_tcp() -> Result<()> {
+    let s = Scenario::healthy()?;
+    let call = s.call("shopper", "crowd.partner.test.");
+    call.is_explained_as(&success().mentions(&["truncated", "over TCP"]).without("dns-truncated"))?;
+    let rule = "FORWARD -p tcp --dport 53 -m comment --comment udp-only -j REJECT --reject-with tcp-reset";
+    s.insert_rule(NODE2, "iptables", rule)?;
+    let expect = fault("dns-failure", "firewall-rule").names(&["udp-only"]).also("error", "dns-truncated");
+    s.call("shopper", "crowd.partner.test.:80").gives(expect)?;
+    s.call("shopper", "catalog:7100").works()
+}

@@ -1,0 +1,131 @@
+//! The client did not get an address for the name, or got the wrong one.
+
+pub mod misdirected;
+mod missing;
+pub mod resolver;
+pub mod search;
+pub mod tries;
+mod unanswered;
+mod upstream;
+
+use std::net::SocketAddr;
+
+use tracer_evidence::dns::{Query, Reply, Resolution, ResolverConfig, is_within};
+use tracer_evidence::probe::Actor;
+use tracer_evidence::request::AskDns;
+
+use crate::attempts::Judged;
+use crate::client::Client;
+use crate::inquiry::{Inquiry, Step};
+use crate::report::{Attempt, Basis, Code, Finding, Hop, Status, Verdict};
+
+/// One lookup under examination.
+#[derive(Clone, Copy)]
+pub struct Asking<'c, 'a> {
+    pub inquiry: &'c Inquiry<'a>,
+    pub client: &'c Client<'a>,
+    pub node: &'c str,
+    /// As the application wrote it.
+    pub host: &'c str,
+    pub config: &'c ResolverConfig,
+    pub queries: &'c [Query],
+    /// In whose place further queries may be sent.
+    pub prober: Option<Actor>,
+}
+
+/// Findings, with the hops that lead to them.
+#[derive(Default)]
+struct Account {
+    hops: Vec<Hop>,
+    findings: Vec<Finding>,
+}
+
+impl From<Vec<Finding>> for Account {
+    fn from(findings: Vec<Finding>) -> Self {
+        Self { hops: Vec::new(), findings }
+    }
+}
+
+impl<'c, 'a> Asking<'c, 'a> {
+    /// Explains a lookup that gave no address.
+    pub fn failed(self) -> Step<Judged> {
+        let Account { hops, findings } = self.account()?;
+        Ok(self.failure([tries::hops(self.node, self.queries), hops].concat(), findings))
+    }
+
+    pub fn failure(self, mut path: Vec<Hop>, findings: Vec<Finding>) -> Judged {
+        let text = format!("no address for {}", self.host);
+        path.push(Hop::new(self.node, "DNS", Status::Failed, Basis::Observed, &text));
+        let attempt = Attempt { path, ..Attempt::of(self.client, Verdict::DnsFailure, Basis::Observed) };
+        Judged { attempt, findings }
+    }
+
+    fn account(self) -> Step<Account> {
+        let checks =
+            [resolver::never_asked, resolver::wrong, missing::external_name_is_address, search::stopped];
+        if let Some(finding) = checks.iter().find_map(|check| check(self).transpose()).transpose()? {
+            return Ok(vec![finding].into());
+        }
+        match self.trouble() {
+            Some(query) => match &query.reply {
+                Reply::Error(code) => upstream::of_error(self, query, code, 0),
+                _ => unanswered::account(self, query, 0),
+            },
+            None => missing::no_such_name(self).map(Account::from),
+        }
+    }
+
+    /// The query that failed, unless the replies show that the name does not exist anyway.
+    fn trouble(self) -> Option<&'c Query> {
+        let is_settled = |query: &Query| {
+            let alike = |other: &&Query| (&other.name, &other.record) == (&query.name, &query.record);
+            self.queries.iter().filter(alike).any(|other| !other.reply.is_trouble())
+        };
+        // A name of the cluster's that cluster DNS denies would not exist outside either.
+        let is_denied = self.is_cluster_name()
+            && self
+                .queries
+                .iter()
+                .any(|query| self.in_cluster_domain(&query.name) && query.reply == Reply::NoSuchName);
+        let matters =
+            |query: &&Query| !is_settled(query) && (!is_denied || self.in_cluster_domain(&query.name));
+        let rank = |query: &&Query| {
+            (query.name == self.bare(), !matches!(query.reply, Reply::Truncated(_)), query.record == "A")
+        };
+        self.queries.iter().filter(matters).max_by_key(rank)
+    }
+
+    fn finding(self, code: Code, title: String) -> Finding {
+        Finding::error(code, Basis::Observed, title).on(self.node).because_all(&self.config.unusable)
+    }
+
+    fn bare(self) -> &'c str {
+        self.host.trim_end_matches('.')
+    }
+
+    /// The cluster's domain, as the kubelet put it in the search list.
+    fn cluster_domain(self) -> Option<&'c str> {
+        self.config.search.iter().find_map(|suffix| suffix.strip_prefix("svc."))
+    }
+
+    fn in_cluster_domain(self, name: &str) -> bool {
+        self.cluster_domain().is_some_and(|domain| is_within(name, domain))
+    }
+
+    /// Whether only cluster DNS could know the name.
+    fn is_cluster_name(self) -> bool {
+        !self.bare().contains('.') || self.bare().ends_with(".svc") || self.in_cluster_domain(self.bare())
+    }
+
+    /// The search suffix that makes `name` of the host.
+    fn suffix_of(self, name: &str) -> Option<&'c str> {
+        let suffix = name.strip_prefix(self.bare())?.strip_prefix('.')?;
+        self.config.search.iter().map(String::as_str).find(|known| known.eq_ignore_ascii_case(suffix))
+    }
+
+    /// Asks DNS alone. `None` if no query may be sent.
+    fn ask(self, name: &str, server: Option<SocketAddr>) -> Step<Option<&'a Resolution>> {
+        let ask = |actor| self.inquiry.ask(self.node, AskDns { actor, name: name.to_owned(), server });
+        self.prober.map_or(Ok(None), ask)
+    }
+}

@@ -1,0 +1,39 @@
+//! A lookup's queries as the lines that a report shows.
+
+use tracer_evidence::dns::{Query, Reply};
+use tracer_evidence::net::Protocol;
+use tracer_evidence::probe::Outcome;
+
+use crate::report::{Basis, Hop, Status};
+use crate::words::{list, millis};
+
+/// One line for each try. A and AAAA share a line where they fared alike.
+pub fn hops(node: &str, queries: &[Query]) -> Vec<Hop> {
+    let alike =
+        |a: &Query, b: &Query| (&a.name, a.flow.server, &a.reply) == (&b.name, b.flow.server, &b.reply);
+    let hop = |tried: &[Query]| {
+        let Query { name, flow, reply, .. } = &tried[0];
+        let records = list(tried.iter().map(|query| &query.record));
+        let over = if flow.protocol == Protocol::Tcp { " over TCP" } else { "" };
+        let took = millis(tried.iter().map(|query| query.micros).max().unwrap_or(0));
+        let text = format!("{name} {records} at {}{over}: {} ({took})", flow.server.ip(), outcome(reply));
+        let status =
+            if matches!(reply, Reply::Error(_) | Reply::Unanswered(_)) { Status::Failed } else { Status::Ok };
+        Hop::new(node, "query", status, Basis::Observed, &text)
+    };
+    queries.chunk_by(alike).map(hop).collect()
+}
+
+pub fn outcome(reply: &Reply) -> String {
+    match reply {
+        Reply::Addresses(addresses) if addresses.is_empty() => "no such record".to_owned(),
+        Reply::Addresses(addresses) => list(addresses),
+        Reply::NoSuchName => "no such name".to_owned(),
+        Reply::Error(code) => code.clone(),
+        Reply::Truncated(_) => "truncated".to_owned(),
+        Reply::Unanswered(Outcome::Pending | Outcome::Connected) => "no reply".to_owned(),
+        Reply::Unanswered(Outcome::Refused) => "connection refused".to_owned(),
+        Reply::Unanswered(Outcome::Icmp { error, .. }) => error.to_string(),
+        Reply::Unanswered(Outcome::Failed { message, .. }) => message.clone(),
+    }
+}

@@ -1,0 +1,148 @@
+//! Goes on from a resolver that fails to the server that it forwards to.
+
+use std::net::SocketAddr;
+
+use tracer_evidence::dns::{Query, Reply, ResolverConfig};
+use tracer_evidence::host::Route;
+use tracer_evidence::place::{Place, Who};
+use tracer_evidence::request::{GetRoute, ListForwarders};
+
+use super::{Account, Asking, tries, unanswered};
+use crate::client::Client;
+use crate::inquiry::{Step, together};
+use crate::journey::Journey;
+use crate::report::{Code, Finding, Severity};
+use crate::server::Server;
+use crate::words::{kubectl, list};
+
+/// A node's cache forwards to cluster DNS, which forwards outside. More than that is a loop.
+const MAX_DEPTH: usize = 3;
+
+/// The resolver replied with an error such as SERVFAIL.
+pub(super) fn of_error(asking: Asking, query: &Query, code: &str, depth: usize) -> Step<Account> {
+    let (_, journey) = unanswered::journey_of(asking, query)?;
+    if let Some(beyond) = of_journey(asking, query, &journey, depth)? {
+        return Ok(beyond);
+    }
+    let title = format!("the resolver {} answers {code} for {}", query.flow.server, query.name);
+    let finding = asking.finding(Code::DnsUpstreamFailure, title);
+    let Some((node, place)) = resolver(asking, &journey)? else {
+        return Ok(vec![finding.fix("read that resolver's log, and check the name's own DNS servers")].into());
+    };
+    let (label, forwarders) = (Client::at(place, &node).label, forwarders(asking, query, &node, place)?);
+    let finding = finding.on(&node).because(match forwarders {
+        [] => format!("{label} gave that reply. No server that it forwards this name to was found."),
+        _ => format!("{label} forwards that name to {}, which was not seen to fail.", list(forwarders)),
+    });
+    Ok(vec![match &place.pod {
+        Some(pod) => finding.fix("read the resolver's log:").run(kubectl("logs", &pod.name)),
+        None => finding.fix("read the resolver's log"),
+    }]
+    .into())
+}
+
+/// The account of the resolver's own query, if every server that it forwards to fails it.
+pub(super) fn of_journey<'a>(
+    asking: Asking<'_, 'a>,
+    query: &Query,
+    journey: &Journey<'a>,
+    depth: usize,
+) -> Step<Option<Account>> {
+    let Some((node, place)) = resolver(asking, journey)?.filter(|_| depth < MAX_DEPTH) else {
+        return Ok(None);
+    };
+    let (client, config) = (Client::at(place, &node), ResolverConfig::default());
+    let prober = asking.prober.map(|_| place.actor);
+    let onward = Asking {
+        client: &client,
+        node: &node,
+        host: &query.name,
+        config: &config,
+        queries: &[],
+        prober,
+        ..asking
+    };
+    let servers = forwarders(asking, query, &node, place)?;
+    let asked = together(servers.iter().map(|server| unanswered::ask_watched(onward, &query.name, *server)))?;
+    let queries: Vec<Query> = asked.into_iter().flatten().cloned().collect();
+    let has_failed = |query: &Query| matches!(query.reply, Reply::Error(_) | Reply::Unanswered(_));
+    let Some(first) = queries.first().filter(|_| queries.iter().all(has_failed)) else { return Ok(None) };
+    let onward = Asking { queries: &queries, ..onward };
+
+    let (its_journey, own) = unanswered::examine(onward, first)?;
+    let (mut causes, rest): (Vec<_>, Vec<_>) = (own.findings.into_iter())
+        .partition(|finding| finding.severity == Severity::Error && finding.code != Code::LostOutside);
+    let mut hops = tries::hops(&node, &queries);
+    let further = if causes.is_empty() { of_journey(onward, first, &its_journey, depth + 1)? } else { None };
+    match further {
+        Some(further) => {
+            hops.extend(further.hops);
+            causes = further.findings;
+        }
+        None if matches!(first.reply, Reply::Unanswered(_)) => hops.extend(own.hops),
+        None => {}
+    }
+    let finding = failure(onward, asking, query, first, !causes.is_empty());
+    Ok(Some(Account { hops, findings: causes.into_iter().chain([finding]).chain(rest).collect() }))
+}
+
+fn failure(onward: Asking, asking: Asking, query: &Query, first: &Query, has_cause: bool) -> Finding {
+    let (resolver, name) = (&onward.client.label, &query.name);
+    let servers = list(onward.queries.iter().map(|query| query.flow.server));
+    let (title, fix) = match &first.reply {
+        Reply::Error(code) => (
+            format!("{resolver} forwards {name} to {servers}, which answers {code}"),
+            format!(
+                "the fault lies beyond the cluster: read the log of {servers}, and check the name's own DNS servers"
+            ),
+        ),
+        _ => (
+            format!("{resolver} gets no answer from {servers}, to which it forwards {name}"),
+            format!(
+                "check that {servers} is up and admits UDP and TCP from {}, or forward to another server",
+                onward.node
+            ),
+        ),
+    };
+    let each = onward
+        .queries
+        .iter()
+        .map(|it| format!("Asked from there, {} gives: {}.", it.flow.server, tries::outcome(&it.reply)));
+    onward
+        .finding(Code::DnsUpstreamFailure, title)
+        .because_all(each)
+        .because(format!(
+            "So {} gets {} from {}.",
+            asking.client.label,
+            tries::outcome(&query.reply),
+            query.flow.server
+        ))
+        .fix(if has_cause { "mend the cause above" } else { &fix })
+}
+
+fn forwarders<'a>(
+    asking: Asking<'_, 'a>,
+    query: &Query,
+    node: &str,
+    place: &Place,
+) -> Step<&'a [SocketAddr]> {
+    let request = ListForwarders { actor: place.actor, name: query.name.clone() };
+    Ok(asking.inquiry.ask(node, request)?.map_or(&[], Vec::as_slice))
+}
+
+/// The process that holds the socket at which the query ends, with its node.
+fn resolver<'a>(asking: Asking<'_, 'a>, journey: &Journey<'a>) -> Step<Option<(String, &'a Place)>> {
+    let (Asking { inquiry, node, .. }, flow) = (asking, journey.last_flow());
+    let server = match journey.server.clone() {
+        // NodeLocal DNSCache listens on an address that the cluster does not know as the node's.
+        None if inquiry.ask(node, GetRoute { to: flow.server.ip() })? == Some(&Route::Local) => {
+            inquiry.locate(node, Who::Node)?.map(|place| Server::in_place(place, node, flow.server))
+        }
+        known => known,
+    };
+    let Some(server) = server else { return Ok(None) };
+    let mut listeners = server.listeners(inquiry)?.unwrap_or_default().iter();
+    let listener = listeners.find(|listener| server.is_served_by(listener, flow.protocol));
+    let Some(process) = listener.and_then(|listener| listener.process.as_ref()) else { return Ok(None) };
+    Ok(inquiry.locate(&server.node, Who::Pid(process.pid))?.map(|place| (server.node, place)))
+}
