@@ -133,6 +133,9 @@ spec:
             # Never send a probe: explain only from real traffic and from rules.
             # - name: TRACER_PROBES
             #   value: "false"
+            # Never read applications' DNS lookups, whose names can be sensitive.
+            # - name: TRACER_DNS_NAMES
+            #   value: "false"
             # The API server's own address, so that the agent starts even when ClusterIPs are broken.
             # - name: TRACER_API_SERVER
             #   value: https://192.0.2.1:6443

@@ -23,7 +23,7 @@ fn a_name_alone_shows_each_try() -> Result<()> {
 fn short_name_of_a_service_in_another_namespace() -> Result<()> {
     let s = Scenario::healthy()?;
     let call = s.call("shopper", "kube-dns:7100");
-    call.gives(fault("dns-failure", "dns-no-such-name").fix_names(&["kube-dns.kube-system"]).not_in_tail())?;
+    call.gives(fault("dns-failure", "dns-no-such-name").fix_names(&["kube-dns.kube-system"]))?;
     s.service("kube-dns", json!({"selector": {"app": "catalog"}}))?;
     call.works()
 }
@@ -54,7 +54,7 @@ fn headless_service_without_pods() -> Result<()> {
     s.service("db", json!({"clusterIP": "None", "selector": {"app": "catalgo"}}))?;
     let call = s.call("shopper", "db:7180");
     let expect = fault("dns-failure", "service-selector-mismatch").names(&["catalgo"]);
-    call.gives(expect.also("error", "dns-no-such-name").not_in_tail())?;
+    call.gives(expect.also("error", "dns-no-such-name"))?;
     s.patch_service("db", json!({"selector": {"app": "catalog"}}))?;
     call.works()
 }
@@ -68,7 +68,7 @@ fn external_name_holds_an_address() -> Result<()> {
     s.create("services", "partner", json!({"type": "ExternalName", "externalName": address}))?;
     let call = s.call("shopper", "partner:7410");
     let expect = fault("dns-failure", "dns-external-name-is-address").names(&["partner", &address]);
-    call.gives(expect.clone().not_in_tail())?;
+    call.gives(expect.clone())?;
     call.dst("svc/partner:7410").is_explained_as(&expect)?;
     s.patch_service("partner", json!({"externalName": "api.partner.test"}))?;
     call.works()
@@ -113,7 +113,9 @@ fn musl_stops_at_an_empty_answer() -> Result<()> {
             if sees == "ok" { success() } else { fault(sees, "dns-search-stopped").names(&["empty.test"]) };
         s.call(pod, "api.partner.test").is_explained_as(&expect)?;
     }
-    ensure!(s.inside("alpine", "musl-lookup api.partner.test api.partner.test.")? == "dns-failure\nok");
+    let tail = s.has_tracer().then(|| Tail::start(s.cluster().host(NODE1), "")).transpose()?;
+    ensure!(s.inside("alpine", "musl-lookup api.partner.test")? == "dns-failure");
+    tail.map(|tail| s.with_logs(tail.await_code("dns-search-stopped"))).transpose()?;
     s.inside("shopper", "getent ahosts api.partner.test")?;
     let absent = fault("dns-failure", "dns-no-such-name").without("dns-search-stopped");
     s.call("alpine", "www.absent.test").is_explained_as(&absent).map(drop)

@@ -58,7 +58,7 @@ fn upstream_resolver_is_down() -> Result<()> {
     s.insert_rule(OUTSIDE, "iptables-nft", "INPUT -p udp --dport 53 -j REJECT")?;
     let call = s.call("shopper", "api.partner.test:7420");
     let expect = fault("dns-failure", "dns-upstream-failure").names(&[&OUTSIDE.address().v4, "coredns-0"]);
-    call.gives(expect.on(NODE2).not_in_tail())?;
+    call.gives(expect.on(NODE2))?;
     // The slip is the cause, though its last try goes upstream too.
     s.call("shopper", "catalgo").is_explained_as(&fault("dns-failure", "dns-no-such-name"))?;
     s.mend_last()?;
@@ -81,7 +81,7 @@ fn the_upstream_itself_answers_servfail() -> Result<()> {
     let s = Scenario::healthy()?;
     let expect = fault("dns-failure", "dns-upstream-failure")
         .names(&[&OUTSIDE.address().v4, "which answers SERVFAIL"]);
-    s.call("shopper", "www.broken.test:80").gives(expect.not_in_tail()).map(drop)
+    s.call("shopper", "www.broken.test:80").gives(expect).map(drop)
 }
 
 #[test]
@@ -95,7 +95,7 @@ fn reply_from_an_unexpected_source() -> Result<()> {
     let call = s.call("near", "catalog:7100");
     if s.cluster().settings.cni == Cni::Bridge {
         let expect = fault("dns-failure", "bridge-netfilter-off").on(NODE2);
-        call.gives(expect.also("error", "dns-reply-wrong-source").not_in_tail())?;
+        call.gives(expect.also("error", "dns-reply-wrong-source"))?;
         s.mend()?;
     }
     call.works()
@@ -112,4 +112,38 @@ fn a_large_answer_needs_tcp() -> Result<()> {
     let expect = fault("dns-failure", "firewall-rule").names(&["udp-only"]).also("error", "dns-truncated");
     s.call("shopper", "crowd.partner.test.:80").gives(expect)?;
     s.call("shopper", "catalog:7100").works()
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_egress_policy_forgets_dns() -> Result<()> {
+    let s = hasty()?;
+    let egress = json!([{"ports": [{"port": 7180}]}]);
+    let spec = json!({"podSelector": {"matchLabels": {"app": "shopper"}}, "policyTypes": ["Egress"], "egress": egress});
+    s.create("networkpolicies", "only-catalog", spec)?;
+    // The rules that Calico would write for it.
+    let chain = "cali-fw-shopper";
+    let rules = format!("iptables -N {chain}; iptables -A {chain} -p udp -j DROP");
+    s.change(NODE1, &rules, &format!("iptables -F {chain}; iptables -X {chain}"))?;
+    s.insert_rule(NODE1, "iptables", &format!("FORWARD -s {} -j {chain}", s.pod("shopper")?.address.v4))?;
+    let expect =
+        fault("dns-failure", "network-policy-denied").names(&["only-catalog"]).fix_names(&["53", "UDP"]);
+    s.call("shopper", "catalog:7100").gives(expect.also("error", "dns-unanswered")).map(drop)
+}
+
+#[test]
+#[ignore = "needs root"]
+fn servfail_is_followed_through_a_cache_on_the_node() -> Result<()> {
+    const CACHE: &str = "169.254.20.10";
+    let s = Scenario::healthy()?;
+    s.change(NODE1, &format!("ip addr add {CACHE}/32 dev lo"), &format!("ip addr del {CACHE}/32 dev lo"))?;
+    let corefile = format!(".:53 {{\n bind {CACHE}\n forward . {CLUSTER_DNS}\n}}\n");
+    s.cluster().host(NODE1).write("/run/lab/cache.conf", &corefile)?;
+    s.start(Pod::new("cache-0", NODE1, "coredns -conf /run/lab/cache.conf").host_network())?;
+    let search = format!("{}.svc.cluster.local svc.cluster.local", s.namespace);
+    s.write_etc("shopper", "resolv.conf", &format!("nameserver {CACHE}\nsearch {search}\n"))?;
+    s.call("shopper", "catalog:7100").works()?;
+    let expect = fault("dns-failure", "dns-upstream-failure").names(&["coredns-0", &OUTSIDE.address().v4]);
+    s.call("shopper", "www.broken.test.:80").gives(expect.mentions(&["cache-0 forwards"]))?;
+    s.call("shopper", "catalgo").is_explained_as(&fault("dns-failure", "dns-no-such-name")).map(drop)
 }

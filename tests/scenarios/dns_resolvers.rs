@@ -10,9 +10,7 @@ fn pod_asks_the_nodes_resolver() -> Result<()> {
     let s = Scenario::healthy()?;
     s.start(Pod::client("app", NODE1).dns_policy("Default"))?;
     let call = s.call("app", &format!("catalog.{}:7100", s.namespace));
-    call.gives(
-        fault("dns-failure", "dns-wrong-resolver").names(&["dnsPolicy", &OUTSIDE.address().v4]).not_in_tail(),
-    )?;
+    call.gives(fault("dns-failure", "dns-wrong-resolver").names(&["dnsPolicy", &OUTSIDE.address().v4]))?;
     s.call("app", "www.absent.test:80").gives(fault("dns-failure", "dns-no-such-name").not_in_tail())?;
     s.remove("app")?;
     s.start(Pod::client("app", NODE1))?;
@@ -25,9 +23,7 @@ fn host_network_pod_asks_the_nodes_resolver() -> Result<()> {
     let s = Scenario::healthy()?;
     s.start(Pod::client("app", NODE1).host_network().dns_policy("ClusterFirst"))?;
     let call = s.call("app", "catalog:7100");
-    call.gives(
-        fault("dns-failure", "dns-wrong-resolver").fix_names(&["ClusterFirstWithHostNet"]).not_in_tail(),
-    )?;
+    call.gives(fault("dns-failure", "dns-wrong-resolver").fix_names(&["ClusterFirstWithHostNet"]))?;
     s.remove("app")?;
     s.start(Pod::client("app", NODE1).host_network())?;
     call.works()

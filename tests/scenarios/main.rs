@@ -17,6 +17,7 @@ mod checksums;
 mod dns_names;
 mod dns_paths;
 mod dns_resolvers;
+mod dns_traffic;
 mod dual_stack;
 mod firewall_managers;
 mod firewalls;

@@ -51,9 +51,18 @@ impl PlainHost {
     }
 
     pub fn start_agent(&mut self, binary: &Path) -> Result<()> {
+        self.start_agent_with(binary, "")
+    }
+
+    pub fn stop_agent(&mut self) -> Result<()> {
+        self.agent.take().map_or(Ok(()), |agent| self.host.stop(&agent))
+    }
+
+    pub fn start_agent_with(&mut self, binary: &Path, flags: &str) -> Result<()> {
         self.host.install(binary, "tracer")?;
-        let agent =
-            self.agent.insert(self.host.spawn("agent", "env -u KUBECONFIG tracer agent --standalone")?);
+        let agent = self.agent.insert(
+            self.host.spawn("agent", &format!("env -u KUBECONFIG tracer agent --standalone {flags}"))?,
+        );
         await_agent(&self.host, agent)
     }
 

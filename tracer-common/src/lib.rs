@@ -5,6 +5,7 @@
 
 #![no_std]
 
+pub mod dns;
 pub mod layout;
 pub mod limits;
 pub mod packet;
@@ -12,7 +13,7 @@ pub mod tables;
 
 #[cfg(feature = "user")]
 mod user {
-    use crate::{layout, packet, tables};
+    use crate::{dns, layout, packet, tables};
 
     macro_rules! plain_data {
         ($($name:ty),*) => {$(
@@ -22,6 +23,7 @@ mod user {
     }
 
     plain_data!(
+        dns::Allowance,
         layout::ConntrackLayout,
         layout::Layout,
         packet::Flow,

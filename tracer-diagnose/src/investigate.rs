@@ -6,7 +6,7 @@ use tracer_evidence::net::Protocol;
 use tracer_evidence::packet::Attempt as Seen;
 use tracer_evidence::question::{Dst, Method, Pair, Subject};
 
-use crate::attempts::{self, Judged, past, probe, traffic};
+use crate::attempts::{self, Judged, past, probe, seen_lookups, traffic};
 use crate::client::Client;
 use crate::entrance;
 use crate::findings::{self, sidecar};
@@ -24,7 +24,10 @@ pub fn investigate(inquiry: &Inquiry) -> Step<Report> {
     match &inquiry.question.subject {
         Subject::Pair(pair) => {
             let clients = Client::all(inquiry, pair)?;
-            let judged = together(clients.iter().map(|client| from_client(inquiry, pair, client)))?.concat();
+            let lookups = clients.iter().map(|client| past::lookups(inquiry, client, pair));
+            let judged =
+                together(lookups.chain(clients.iter().map(|client| from_client(inquiry, pair, client))))?
+                    .concat();
             let is_past = matches!(pair.method, Method::Since(_));
             if is_past && judged.is_empty() {
                 inquiry.blind_spot("no failure of this pair is on record since then".to_owned());
@@ -36,6 +39,10 @@ pub fn investigate(inquiry: &Inquiry) -> Step<Report> {
             Ok(report)
         }
         Subject::Failure(attempt) => of_failure(inquiry, attempt),
+        Subject::Lookup(lookup) => Ok(match seen_lookups::of_subject(inquiry, lookup)? {
+            Some((src, name, judged)) => report(inquiry, &src, &name, vec![judged], false),
+            None => report(inquiry, "", &lookup.name, Vec::new(), false),
+        }),
     }
 }
 
@@ -44,7 +51,12 @@ fn of_failure(inquiry: &Inquiry, attempt: &Seen) -> Step<Report> {
     let client = Client::of_attempt(inquiry, node, attempt)?;
     let target = Target::new(inquiry, &client, attempt.flow.server, attempt.flow.protocol)?;
     let judged = traffic::judge(Predictor { inquiry, client: &client, target: &target }, node, attempt)?;
-    Ok(report(inquiry, &client.label, &target.label(), vec![judged], false))
+    let is_unnamed = target.service.is_none() && target.holder.node_name().is_none();
+    let name = if is_unnamed { seen_lookups::name_behind(inquiry, &client, attempt)? } else { None };
+    let (port, protocol) = (target.address.port(), target.protocol);
+    let dst =
+        name.map_or(target.label(), |name| Dst::Host { host: name.to_owned(), port, protocol }.to_string());
+    Ok(report(inquiry, &client.label, &dst, vec![judged], false))
 }
 
 fn from_client<'a>(inquiry: &Inquiry<'a>, pair: &Pair, client: &Client<'a>) -> Step<Vec<Judged>> {
@@ -55,6 +67,10 @@ fn from_client<'a>(inquiry: &Inquiry<'a>, pair: &Pair, client: &Client<'a>) -> S
         inquiry
             .blind_spot(format!("{node}: probes are turned off, so only real traffic and rules were judged"));
         method = Method::NoProbe;
+    }
+    // A lookup that worked says nothing of those that failed before.
+    if matches!((method, &pair.dst), (Method::Since(_), Dst::Name(_))) {
+        return Ok(Vec::new());
     }
     let unconnected =
         |verdict, basis, findings| Judged { attempt: Attempt::of(client, verdict, basis), findings };

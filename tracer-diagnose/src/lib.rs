@@ -22,6 +22,8 @@ pub mod words;
 use tracer_evidence::request::Request;
 use tracer_evidence::snapshot::Snapshot;
 
+pub use crate::client::label;
+pub use crate::findings::dns::tries::{hops as describe_tries, outcome as describe_reply};
 use crate::inquiry::{Halt, Inquiry};
 use crate::report::Report;
 

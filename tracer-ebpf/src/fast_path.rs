@@ -5,6 +5,7 @@ use aya_ebpf::programs::TcContext;
 use tracer_common::limits::NODE_SLOT;
 use tracer_common::packet::{IP_IN_IP, UDP};
 
+use crate::dns::{self, Ports};
 use crate::kernel::{self, ETHERTYPE_IPV4, ETHERTYPE_IPV6, Skb, read};
 use crate::maps::{self, SETTINGS};
 use crate::notes::{FROM_NODE, Note};
@@ -47,7 +48,8 @@ pub fn expect_reply(client_port: u16, now: u64) {
 pub fn ingress(context: &TcContext) -> bool {
     // SAFETY: the context is a valid `__sk_buff`.
     Note::of_classifier(context).set_entered(unsafe { (*context.skb.skb).ifindex });
-    matters(glance_at_frame(context), || {})
+    let glance = glance_at_frame(context).with_dns(|ports| dns::in_frame(context.skb.skb, ports, true));
+    matters(glance, || {})
 }
 
 #[inline(always)]
@@ -56,7 +58,8 @@ pub fn egress(context: &TcContext) -> bool {
     if unsafe { (*context.skb.skb).ingress_ifindex } == 0 {
         Note::of_classifier(context).set_entered(FROM_NODE);
     }
-    matters(glance_at_frame(context), || {
+    let glance = glance_at_frame(context).with_dns(|ports| dns::in_frame(context.skb.skb, ports, false));
+    matters(glance, || {
         Note::of_classifier(context).set_conntrack(Skb(context.as_ptr() as u64).conntrack());
     })
 }
@@ -65,7 +68,8 @@ pub fn egress(context: &TcContext) -> bool {
 pub fn receive(skb: Skb) -> bool {
     let Some(ifindex) = watched_interface(skb) else { return false };
     Note::of(skb).set_entered(ifindex);
-    matters(glance_at_header(skb.data()), || {})
+    let header = skb.data();
+    matters(glance_at_header(header).with_dns(|ports| dns::at_header(skb, header, ports, true)), || {})
 }
 
 #[inline(always)]
@@ -76,7 +80,9 @@ pub fn transmit(skb: Skb) -> bool {
     if skb.in_ifindex() == 0 {
         Note::of(skb).set_entered(FROM_NODE);
     }
-    matters(glance_at_header(skb.network_header()), || Note::of(skb).set_conntrack(skb.conntrack()))
+    let header = skb.network_header();
+    let glance = glance_at_header(header).with_dns(|ports| dns::at_header(skb, header, ports, false));
+    matters(glance, || Note::of(skb).set_conntrack(skb.conntrack()))
 }
 
 /// Tracepoints fire for every device of every namespace.
@@ -90,18 +96,38 @@ fn watched_interface(skb: Skb) -> Option<u32> {
 
 enum Glance {
     Boring,
-    /// The port is in network order.
+    /// A segment of an open connection to or from a resolver.
+    Dns(Ports),
+    /// The ports are in network order.
     Datagram {
         empty: bool,
+        source_port: u16,
         destination_port: u16,
     },
     IpInIp,
     Notable,
 }
 
+impl Glance {
+    #[inline(always)]
+    fn with_dns(self, capture: impl FnOnce(Ports)) -> Self {
+        let ports = match self {
+            Self::Dns(ports) => Some(ports),
+            Self::Datagram { empty: false, source_port, destination_port } => {
+                Ports::of_dns(source_port, destination_port)
+            }
+            _ => None,
+        };
+        if let Some(ports) = ports {
+            capture(ports);
+        }
+        self
+    }
+}
+
 #[inline(always)]
 fn matters(glance: Glance, on_datagram: impl FnOnce()) -> bool {
-    let Glance::Datagram { empty, destination_port } = glance else {
+    let Glance::Datagram { empty, destination_port, .. } = glance else {
         return matches!(glance, Glance::Notable) || (matches!(glance, Glance::IpInIp) && is_any_watched());
     };
     on_datagram();
@@ -178,9 +204,17 @@ fn glance_at_transport(
     let word = |offset: usize| u16::from_ne_bytes([byte(start + offset), byte(start + offset + 1)]);
     if protocol == TCP {
         let ordinary = holds(start + TCP_PREFIX) && byte(start + 13) & (TCP_SYN | TCP_RST) == 0;
-        if ordinary { Glance::Boring } else { Glance::Notable }
+        if ordinary {
+            Ports::of_dns(word(0), word(2)).map_or(Glance::Boring, Glance::Dns)
+        } else {
+            Glance::Notable
+        }
     } else if protocol == UDP && holds(start + UDP_HEADER) {
-        Glance::Datagram { empty: word(4) == (UDP_HEADER as u16).to_be(), destination_port: word(2) }
+        Glance::Datagram {
+            empty: word(4) == (UDP_HEADER as u16).to_be(),
+            source_port: word(0),
+            destination_port: word(2),
+        }
     } else if u32::from(protocol) == IP_IN_IP {
         Glance::IpInIp
     } else if matches!(protocol, GRE | ESP) {

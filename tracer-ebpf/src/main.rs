@@ -8,6 +8,7 @@
 
 mod conntrack;
 mod direction;
+mod dns;
 mod drops;
 mod fast_path;
 mod handshakes;

@@ -46,11 +46,19 @@ pub fn identify(work: &Work, sender: &mut Sender) {
         if let Some(caller) = caller(work.socket).filter(|caller| caller.socket == work.socket.0) {
             *sender = caller.sender;
         }
-    } else if layout!(sk_cgroup) != ABSENT {
+    } else {
+        of_socket(work.socket, sender);
+    }
+}
+
+/// Fills in the running process, if it may be the one that sends on this socket.
+#[inline(always)]
+pub fn of_socket(socket: Socket, sender: &mut Sender) {
+    if layout!(sk_cgroup) != ABSENT {
         // A datagram that waited for a neighbour leaves under whichever process was interrupted.
         let task = current_task();
         let cgroup: u64 = read(read(task, layout!(task_cgroups)), layout!(cgroups_default));
-        if cgroup == read::<u64>(work.socket.0, layout!(sk_cgroup)) {
+        if cgroup == read::<u64>(socket.0, layout!(sk_cgroup)) {
             describe(task, sender);
         }
     }

@@ -1,11 +1,12 @@
-//! A name, resolved as a pod's application would resolve it.
+//! A name, as a pod's application would resolve it, or was seen to.
 
 use std::net::{IpAddr, SocketAddr};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::net::Flow;
+use crate::net::{Flow, NetnsId};
+use crate::packet::{Attempt, Ending, Origin, Sender};
 use crate::probe::{Actor, Outcome};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,11 +49,14 @@ pub struct ResolverConfig {
 pub struct Query {
     /// Without a trailing dot.
     pub name: String,
-    /// `A` or `AAAA`.
+    /// Such as `A` or `AAAA`.
     pub record: String,
     pub flow: Flow,
     pub reply: Reply,
     pub micros: u64,
+    /// Another address from which a reply came, and was ignored.
+    #[serde(default)]
+    pub stray_from: Option<SocketAddr>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,6 +64,8 @@ pub struct Query {
 pub enum Reply {
     /// Empty when the name exists with no such record.
     Addresses(Vec<IpAddr>),
+    /// This many records that are no addresses, or could not be read.
+    Records(u16),
     NoSuchName,
     /// Another response code, such as `SERVFAIL` or `REFUSED`.
     Error(String),
@@ -67,6 +73,91 @@ pub enum Reply {
     Truncated(Vec<IpAddr>),
     /// No reply: the socket's own outcome, which is `Pending` after a timeout.
     Unanswered(Outcome),
+}
+
+/// One lookup that an application made, put together from its packets.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SeenLookup {
+    pub at: Timestamp,
+    pub netns: NetnsId,
+    /// Known only on the node's own network.
+    pub sender: Option<Sender>,
+    /// What all the names that it tried begin with.
+    pub name: String,
+    pub queries: Vec<Query>,
+    /// Whether a reply may still come.
+    pub waiting: bool,
+}
+
+/// Picks out lookups.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum About {
+    /// Those that tried this name, with any suffix or none.
+    Name(String),
+    /// Those that gave this address.
+    Address(IpAddr),
+}
+
+impl About {
+    pub fn name(host: &str) -> Self {
+        Self::Name(host.trim_end_matches('.').to_owned())
+    }
+}
+
+impl SeenLookup {
+    /// IPv4 first.
+    pub fn addresses(&self) -> Vec<IpAddr> {
+        let mut addresses: Vec<_> =
+            self.queries.iter().flat_map(|query| query.reply.addresses()).copied().collect();
+        addresses.sort_by_key(IpAddr::is_ipv6);
+        addresses
+    }
+
+    /// The full name that gave them.
+    pub fn found_name(&self) -> Option<&str> {
+        self.queries.iter().find(|query| !query.reply.addresses().is_empty()).map(|query| query.name.as_str())
+    }
+
+    pub fn wants_ipv4(&self) -> bool {
+        self.queries.iter().any(|query| query.record == "A")
+    }
+
+    /// Healthy programs look in vain for other records, AAAA too, so only a lookup with an A query can fail.
+    pub fn has_failed(&self) -> bool {
+        self.wants_ipv4() && !self.queries.iter().any(Query::is_hit)
+    }
+
+    pub fn is_about(&self, about: &About) -> bool {
+        self.queries.iter().any(|query| match about {
+            About::Name(name) => query
+                .name
+                .strip_prefix(name.as_str())
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('.')),
+            About::Address(address) => query.reply.addresses().contains(address),
+        })
+    }
+
+    /// Its last query, as a datagram that was answered or not.
+    pub fn attempt(&self) -> Option<Attempt> {
+        let last = self.queries.last()?;
+        let ending =
+            if matches!(last.reply, Reply::Unanswered(_)) { Ending::Unanswered } else { Ending::Accepted };
+        Some(Attempt {
+            at: self.at,
+            origin: Origin::Local(self.netns),
+            flow: last.flow,
+            ending,
+            sender: self.sender.clone(),
+        })
+    }
+}
+
+impl Query {
+    /// Whether it got what it asked for.
+    pub fn is_hit(&self) -> bool {
+        !self.reply.addresses().is_empty() || matches!(self.reply, Reply::Records(_))
+    }
 }
 
 impl Reply {

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::{Name, PortRef};
+use crate::dns::SeenLookup;
 use crate::net::Protocol;
 use crate::packet::Attempt;
 
@@ -27,6 +28,8 @@ pub enum Subject {
     Pair(Pair),
     /// A failure that the node saw, for `tracer tail`.
     Failure(Attempt),
+    /// A lookup that the node saw, for `tracer tail`.
+    Lookup(SeenLookup),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

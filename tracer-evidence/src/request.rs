@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::{Holder, Lookup, Name, Node, Pod, PodList, Service};
-use crate::dns::Resolution;
+use crate::dns::{About, Resolution, ResolverConfig, SeenLookup};
 use crate::host::{Link, Listener, Route, TcProgram, VirtualServer};
 use crate::net::{Flow, NetnsId, Protocol};
 use crate::packet::{Attempt, Conntrack, Trace, Watch};
@@ -105,6 +105,11 @@ requests! {
     ListAttempts { protocol: Protocol, server: SocketAddr, since: Timestamp } -> Vec<Attempt>;
     /// The evidence of the failures on record, oldest first. `client` is a name as reports print it.
     ListFailures { client: Option<String>, protocol: Protocol, server: SocketAddr, since: Timestamp } -> Vec<Snapshot>;
+    /// The applications' own lookups, newest first.
+    ListLookups { netns: NetnsId, about: About } -> Vec<SeenLookup>;
+    /// As `ListFailures`, for the lookups of a name that failed.
+    ListFailedLookups { client: String, name: String, since: Timestamp } -> Vec<Snapshot>;
+    GetResolver { actor: Actor } -> ResolverConfig;
 
     Resolve { actor: Actor, name: String } -> Resolution;
     /// Asks DNS alone, as nslookup does: by the search list, or else `server` for just that name's A record.

@@ -30,6 +30,7 @@ use tokio::sync::Semaphore;
 use tracer_evidence::net::NetnsId;
 
 pub use changes::Changes;
+pub use dns::overheard::DnsMessage;
 pub use error::{Error, Result};
 pub use probe::{Dial, MAX_DIALS};
 pub use route::RouteQuery;

@@ -5,6 +5,7 @@ mod btf;
 mod clock;
 mod clsact;
 mod decode;
+mod dns;
 mod error;
 mod folds;
 mod handshakes;
@@ -21,6 +22,7 @@ mod state;
 mod symbols;
 mod watches;
 
+pub use dns::{DnsPacket, Overheard};
 pub use error::Error;
 pub use observer::{Hooks, Observer, WatchGuard};
 pub use queries::MAX_ATTEMPTS;

@@ -16,7 +16,7 @@ use tracer_evidence::packet::{Attempt, Failure, Source, Trace, Watch};
 use crate::attach::Attachments;
 use crate::layout::Kernel;
 use crate::state::State;
-use crate::{Error, programs};
+use crate::{Error, Overheard, programs};
 
 const QUEUED_FAILURES: usize = 4096;
 const TICK: Duration = Duration::from_millis(250);
@@ -110,6 +110,17 @@ impl Observer {
     /// How far back every handshake that came in by an uplink is still on record.
     pub fn memory(&self) -> Duration {
         lock(&self.state).memory()
+    }
+
+    /// Starts copying DNS packets. The descriptor becomes readable when some are waiting.
+    pub fn capture_dns(&self) -> Result<OwnedFd, Error> {
+        lock(&self.state).dns.open()
+    }
+
+    /// The DNS packets since the last call.
+    pub fn dns_packets(&self) -> Vec<Overheard> {
+        let state = &mut *lock(&self.state);
+        state.dns.read(&state.decoder)
     }
 
     /// What can and cannot be seen, and what has been lost lately.

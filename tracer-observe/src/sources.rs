@@ -35,7 +35,7 @@ impl State {
             ("failure events", self.losses_problem()),
         ];
         let others = others.map(|(name, problem)| Source { name: name.into(), problem });
-        self.programs.iter().cloned().chain(others).collect()
+        self.programs.iter().cloned().chain(others).chain([self.dns.source(&self.decoder)]).collect()
     }
 
     fn interfaces_problem(&self) -> Option<String> {
@@ -56,7 +56,7 @@ impl State {
     }
 }
 
-fn list(items: &[String]) -> String {
+pub fn list(items: &[String]) -> String {
     match items.split_at_checked(MAX_LISTED) {
         Some((shown, rest)) if !rest.is_empty() => format!("{} and {} more", shown.join(", "), rest.len()),
         _ => items.join(", "),

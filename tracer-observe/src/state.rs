@@ -15,6 +15,7 @@ use tracer_evidence::packet::{Failure, Origin, Source};
 use crate::Error;
 use crate::clock::{self, Clock};
 use crate::decode::Decoder;
+use crate::dns::Tap;
 use crate::folds::{Folds, Tally};
 use crate::handshakes::Handshakes;
 use crate::history::{History, Record};
@@ -37,6 +38,7 @@ pub struct State {
     /// One for each program.
     pub programs: Vec<Source>,
     pub losses: Losses,
+    pub dns: Tap,
     failure_ring: RingBuf<MapData>,
     watch_ring: RingBuf<MapData>,
     fold_table: Array<MapData, Fold>,
@@ -65,6 +67,7 @@ impl State {
             handshakes: Handshakes::new(take_map(ebpf, "HANDSHAKES")?),
             history: History::default(),
             watches: Watches::new(ebpf)?,
+            dns: Tap::new(ebpf)?,
             left_alone: BTreeMap::new(),
             programs,
             failure_ring: take_map(ebpf, "FAILURES")?,

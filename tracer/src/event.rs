@@ -118,6 +118,9 @@ pub struct Filter {
     /// Also show warnings, and the drops that healthy traffic causes
     #[arg(long)]
     pub all: bool,
+    /// Also show every DNS lookup
+    #[arg(long)]
+    pub dns: bool,
 }
 
 impl Filter {
@@ -130,7 +133,7 @@ impl Filter {
         let nodes = || src_node.iter().chain(backend_node).chain([&event.node]);
         let is_shown =
             if self.hairpin { event.is_hairpin() } else { self.all || event.severity == Severity::Error };
-        is_shown
+        (is_shown || (self.dns && event.code == Code::DnsLookup.as_str()))
             && passes(&self.namespaces, |ns| {
                 pods().chain(service).any(|name| name.namespace.eq_ignore_ascii_case(ns))
             })

@@ -3,9 +3,10 @@
 use std::net::IpAddr;
 
 use tracer_evidence::dns::Resolution;
+use tracer_evidence::question::{Method, Subject};
 use tracer_evidence::request::Resolve;
 
-use super::Judged;
+use super::{Judged, seen_lookups};
 use crate::client::Client;
 use crate::findings::dns::misdirected::{self, Misdirection};
 use crate::findings::dns::{Asking, resolver, search, tries};
@@ -31,7 +32,10 @@ pub fn look_up<'a>(
     host: &str,
     may_query: bool,
 ) -> Step<Option<Looked>> {
-    let (true, Some(node), Some(place)) = (may_query, &client.node, client.place) else { return Ok(None) };
+    let (true, Some(node), Some(place)) = (may_query, &client.node, client.place) else {
+        let is_past = matches!(&inquiry.question.subject, Subject::Pair(pair) if matches!(pair.method, Method::Since(_)));
+        return seen_lookups::newest(inquiry, client, host, is_past);
+    };
     let resolve = |actor| inquiry.ask(node, Resolve { actor, name: host.to_owned() });
     let Some(own) = resolve(place.actor)? else { return Ok(None) };
     let (config, queries) = (&own.config, own.queries.as_slice());
@@ -46,7 +50,10 @@ pub fn look_up<'a>(
             return Ok(Some(Err(asking.failure(tries::hops(node, &by_nscd.queries), vec![finding]).into())));
         }
     }
-    of_probe(asking, own).map(Some)
+    match seen_lookups::against_probe(asking, own)? {
+        None => of_probe(asking, own).map(Some),
+        real => Ok(real),
+    }
 }
 
 fn of_probe(asking: Asking, resolution: &Resolution) -> Step<Looked> {
@@ -68,7 +75,7 @@ fn of_probe(asking: Asking, resolution: &Resolution) -> Step<Looked> {
 }
 
 impl Found {
-    fn new(asking: Asking, resolution: &Resolution, how: &str) -> Self {
+    pub(super) fn new(asking: Asking, resolution: &Resolution, how: &str) -> Self {
         let name = resolution.name.as_deref().unwrap_or(asking.host);
         let text = format!("{name} is {} ({how})", words::list(&resolution.addresses));
         Self {
@@ -78,6 +85,10 @@ impl Found {
             warnings: Vec::from_iter(search::amplification(asking, name)),
             misdirection: None,
         }
+    }
+
+    pub(super) fn remark(&mut self, sentence: &str) {
+        self.result.text += &words::printable(&format!(". {sentence}"));
     }
 
     /// The lookup as an attempt of its own, with each try.

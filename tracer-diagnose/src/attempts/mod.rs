@@ -3,6 +3,7 @@
 pub mod lookup;
 pub mod past;
 pub mod probe;
+pub mod seen_lookups;
 pub mod traffic;
 
 use tracer_evidence::net::Direction;

@@ -1,12 +1,33 @@
 //! Replays the failures that are on record, each by the cluster as it was.
 
 use tracer_evidence::Timestamp;
-use tracer_evidence::question::Subject;
-use tracer_evidence::request::ListFailures;
+use tracer_evidence::question::{Dst, Method, Pair, Subject};
+use tracer_evidence::request::{ListFailedLookups, ListFailures};
 
 use super::{Judged, traffic};
-use crate::inquiry::{Step, together};
+use crate::client::Client;
+use crate::inquiry::{Inquiry, Step, together};
 use crate::journey::predict::Predictor;
+
+/// The client's lookups of DST that failed, if the question is about the past.
+pub fn lookups(inquiry: &Inquiry, client: &Client, pair: &Pair) -> Step<Vec<Judged>> {
+    let (Method::Since(since), Dst::Host { host, .. } | Dst::Name(host), Some(node)) =
+        (pair.method, &pair.dst, &client.node)
+    else {
+        return Ok(Vec::new());
+    };
+    let request = ListFailedLookups {
+        client: client.label.clone(),
+        name: host.trim_end_matches('.').to_owned(),
+        since,
+    };
+    let snapshots = inquiry.ask_why(node, request)?.into_iter().flatten();
+    let reports = (snapshots.filter(|snapshot| matches!(snapshot.question.subject, Subject::Lookup(_))))
+        .filter_map(|snapshot| crate::diagnose(snapshot).ok());
+    let judged = reports
+        .filter_map(|mut report| Some(Judged { attempt: report.attempts.pop()?, findings: report.findings }));
+    Ok(judged.filter(|judged| judged.attempt.verdict.is_failure()).collect())
+}
 
 /// Earliest first.
 pub fn since(predictor: Predictor, since: Timestamp) -> Step<Vec<Judged>> {

@@ -91,6 +91,7 @@ codes! {
     DnsTruncated = "dns-truncated": "The answer is truncated, and the retry over TCP is blocked or never made.",
     DnsExternalNameIsAddress = "dns-external-name-is-address": "An ExternalName Service holds an IP address.",
     HostsFileOverride = "hosts-file-override": "The pod's hosts file hides the real name.",
+    DnsLookup = "dns-lookup": "Note: a lookup as it was seen, in `tail --dns`.",
     CauseUnknown = "cause-unknown": "Warning: the connection fails, and the evidence does not say why.",
 }
 

@@ -7,6 +7,7 @@ mod library;
 mod nscd;
 mod nsswitch;
 mod order;
+pub mod overheard;
 mod resolv_conf;
 mod search;
 pub mod sent;
@@ -23,7 +24,7 @@ use std::{io, thread};
 
 use tokio::sync::oneshot;
 use tokio::time::timeout;
-use tracer_evidence::dns::Resolution;
+use tracer_evidence::dns::{Resolution, ResolverConfig};
 use tracer_evidence::net::Flow;
 use tracer_evidence::probe::Actor;
 
@@ -57,6 +58,10 @@ impl Host {
     pub async fn ask_dns(&self, actor: &Actor, name: &str, server: Option<SocketAddr>) -> Result<Resolution> {
         let name = checked(name)?;
         self.as_actor(actor, move |stand_in| stand_in.ask_dns(&name, server)).await
+    }
+
+    pub async fn resolver_config(&self, actor: &Actor) -> Result<ResolverConfig> {
+        self.as_actor(actor, |stand_in| Ok(stand_in.config())).await
     }
 
     /// Where the actor, if it is a CoreDNS, forwards that name.

@@ -131,7 +131,7 @@ impl Search<'_> {
 
     fn record(&mut self, question: &Question, flow: Flow, reply: Reply, took: Duration) -> Reply {
         let (name, record, micros) = (question.name.clone(), question.record(), took.as_micros() as u64);
-        self.queries.push(Query { name, record, flow, reply: reply.clone(), micros });
+        self.queries.push(Query { name, record, flow, reply: reply.clone(), micros, stray_from: None });
         reply
     }
 }
@@ -158,6 +158,7 @@ fn judge(replies: &[Reply], library: Library) -> Verdict {
     for reply in replies {
         match reply {
             Reply::Addresses(found) => addresses.extend(found),
+            Reply::Records(_) => {}
             Reply::NoSuchName => failures.push(Verdict::NoSuchName),
             Reply::Error(code) if code == "SERVFAIL" => failures.push(Verdict::ServerFailure),
             Reply::Error(_) | Reply::Truncated(_) => failures.push(Verdict::Refusal),

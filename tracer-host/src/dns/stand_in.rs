@@ -70,6 +70,11 @@ impl StandIn {
         Ok(Resolution { micros: started.elapsed().as_micros() as u64, ..resolution })
     }
 
+    pub fn config(mut self) -> ResolverConfig {
+        let (conf, sources) = (self.resolv_conf(), self.sources());
+        self.describe(conf, sources)
+    }
+
     fn resolv_conf(&mut self) -> ResolvConf {
         ResolvConf::parse(&self.etc.read(RESOLV_CONF).unwrap_or_default(), self.library)
     }

@@ -55,7 +55,7 @@ impl Question {
 pub struct Parts {
     pub header: Header,
     pub query: Option<Query>,
-    answers: Vec<Record>,
+    pub answers: Vec<Record>,
 }
 
 impl Parts {

@@ -97,6 +97,10 @@ impl Session {
                 agent.may_probe(ask.actor.netns)?;
                 ask.answer(agent.host.ask_dns(&ask.actor, &ask.name, ask.server).await?)
             }
+            Request::GetResolver(ask) => {
+                agent.own(ask.actor.netns)?;
+                ask.answer(agent.host.resolver_config(&ask.actor).await?)
+            }
             Request::ListForwarders(ask) => {
                 agent.own(ask.actor.netns)?;
                 ask.answer(agent.host.forwarders(&ask.actor, &ask.name).await?)
@@ -167,6 +171,8 @@ impl Agent {
                 ask.answer(self.failures.real_attempts(seen, &ask))
             }
             Request::ListFailures(ask) => ask.answer(self.failures.journal().snapshots(&ask)),
+            Request::ListLookups(ask) => ask.answer(self.list_lookups(&ask)?),
+            Request::ListFailedLookups(ask) => ask.answer(self.failures.journal().lookups(&ask)),
             other => bail!("{other:?} does not only read"),
         })
     }

@@ -38,7 +38,7 @@ enum Link {
 
 impl Agent {
     pub(super) async fn gather(self: &Arc<Self>, subject: Subject) -> Snapshot {
-        let is_failure = matches!(subject, Subject::Failure(_));
+        let is_failure = matches!(subject, Subject::Failure(_) | Subject::Lookup(_));
         let deadline = Instant::now() + if is_failure { FAILURE_DEADLINE } else { EXPLAIN_DEADLINE };
         let question = Question {
             node: self.node.clone(),

@@ -4,6 +4,7 @@ mod answer;
 mod failures;
 mod gather;
 mod locate;
+mod lookups;
 mod peers;
 mod serve;
 mod tail;
@@ -28,6 +29,7 @@ use tracing_subscriber::EnvFilter;
 
 use self::failures::Failures;
 pub use self::gather::EXPLAIN_DEADLINE;
+use self::lookups::Lookups;
 use self::peers::Peers;
 
 /// How long the start waits for the API server before the agent answers without it.
@@ -47,6 +49,9 @@ pub struct Options {
     /// Whether `explain` may send probes from this node
     #[arg(long, env = "TRACER_PROBES", default_value = "true", action = ArgAction::Set, value_parser = BoolishValueParser::new(), value_name = "BOOL")]
     probes: bool,
+    /// Whether applications' DNS lookups are read, with their names
+    #[arg(long, env = "TRACER_DNS_NAMES", default_value = "true", action = ArgAction::Set, value_parser = BoolishValueParser::new(), value_name = "BOOL")]
+    dns_names: bool,
     /// The API server's own address, so that the agent needs no ClusterIP
     #[arg(long, env = "TRACER_API_SERVER", value_name = "URL")]
     api_server: Option<String>,
@@ -78,6 +83,7 @@ struct Agent {
     cluster: Option<Cluster>,
     peers: Peers,
     failures: Failures,
+    lookups: Lookups,
 }
 
 pub async fn run(socket: &Path, options: Options) -> Result<()> {
@@ -140,11 +146,18 @@ impl Agent {
             cluster,
             peers: Peers::new(options.peer_port, options.namespace),
             failures,
+            lookups: Lookups::new(options.dns_names),
         });
         agent.rescan().await?;
         tokio::spawn(upkeep::follow_pods(Arc::clone(&agent), changes));
         tokio::spawn(upkeep::follow_rules(Arc::clone(&agent)));
         tokio::spawn(failures::run(Arc::clone(&agent), seen, notices));
+        if let (true, Ok(observer)) = (options.dns_names, &agent.observer) {
+            let lookups = lookups::run(Arc::clone(&agent), observer.capture_dns()?);
+            tokio::spawn(async {
+                lookups.await.inspect_err(|error| warn!("cannot read DNS lookups: {error:#}"))
+            });
+        }
         tokio::spawn(peers::run(Arc::clone(&agent)));
         Ok(agent)
     }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use futures::future::OptionFuture;
 use serde::de::IgnoredAny;
+use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
@@ -15,6 +17,7 @@ use tracer_evidence::Timestamp;
 use tracer_peer::Channel;
 
 use super::Agent;
+use super::lookups::TURNED_OFF;
 use crate::event::Event;
 use crate::protocol::{Call, Feed, Subscription};
 
@@ -33,7 +36,15 @@ type News = (String, Result<Feed, String>);
 
 async fn own_feed(agent: Arc<Agent>, subscription: Subscription, out: mpsc::Sender<News>) -> Result<()> {
     let send = async |feed| out.send((agent.node.clone(), Ok(feed))).await;
-    let (past, mut live) = agent.failures.subscribe(subscription.since);
+    let (mut past, mut live) = agent.failures.subscribe(subscription.since);
+    let mut lookups = subscription.filter.dns.then(|| agent.lookups.live.subscribe());
+    match (subscription.filter.dns, subscription.since) {
+        (true, _) if !agent.lookups.is_on => {
+            send(Feed::Remark(format!("{}: {TURNED_OFF}", agent.node))).await?
+        }
+        (true, Some(since)) => past.extend(agent.past_lookups(since).await),
+        _ => {}
+    }
     for event in past.into_iter().filter(|event| subscription.filter.admits(event)) {
         send(Feed::Event(Box::new(event))).await?;
     }
@@ -56,6 +67,7 @@ async fn own_feed(agent: Arc<Agent>, subscription: Subscription, out: mpsc::Send
                 continue;
             }
             received = live.recv() => received,
+            Some(received) = OptionFuture::from(lookups.as_mut().map(Receiver::recv)) => received,
         };
         match received {
             Ok(Feed::Event(event)) if !subscription.filter.admits(&event) => {}

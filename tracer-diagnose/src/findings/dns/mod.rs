@@ -5,6 +5,7 @@ mod missing;
 pub mod resolver;
 pub mod search;
 pub mod tries;
+pub mod truncated;
 mod unanswered;
 mod upstream;
 

@@ -61,7 +61,12 @@ pub fn wrong(asking: Asking) -> Step<Option<Finding>> {
         true => "set `dnsPolicy: ClusterFirstWithHostNet`",
         false => "set `dnsPolicy: ClusterFirst`",
     };
+    let is_unlisted = asked.iter().all(|server| !config.servers.contains(server));
     let (why, fix) = match client.pod.map(|pod| (pod.dns_policy.as_str(), pod.host_network)) {
+        Some(_) if is_unlisted => (
+            "Its /etc/resolv.conf does not name that server, so the program has settings of its own, or old ones.",
+            "have the program use /etc/resolv.conf, as nslookup does; if that file has changed, restart it",
+        ),
         Some(("ClusterFirst" | "", true)) => {
             ("With hostNetwork, dnsPolicy ClusterFirst means the node's resolver.", to_cluster_dns)
         }
@@ -93,12 +98,13 @@ pub fn wrong(asking: Asking) -> Step<Option<Finding>> {
         client.label,
         list(asked.iter().map(SocketAddr::ip))
     );
-    let unasked = config.servers.iter().filter(|server| !asked.contains(server)).map(|server| {
-        format!(
-            "{} comes later in resolv.conf, and is asked only when the first does not reply.",
-            server.ip()
-        )
-    });
+    let unasked =
+        config.servers.iter().filter(|server| !is_unlisted && !asked.contains(server)).map(|server| {
+            format!(
+                "{} comes later in resolv.conf, and is asked only when the first does not reply.",
+                server.ip()
+            )
+        });
     Ok(Some(asking.finding(Code::DnsWrongResolver, title).because(why).because_all(unasked).fix(fix)))
 }
 

@@ -5,7 +5,7 @@ use tracer_evidence::net::Protocol;
 use tracer_evidence::probe::Outcome;
 
 use crate::report::{Basis, Hop, Status};
-use crate::words::{list, millis};
+use crate::words::{count, list, millis};
 
 /// One line for each try. A and AAAA share a line where they fared alike.
 pub fn hops(node: &str, queries: &[Query]) -> Vec<Hop> {
@@ -28,6 +28,7 @@ pub fn outcome(reply: &Reply) -> String {
     match reply {
         Reply::Addresses(addresses) if addresses.is_empty() => "no such record".to_owned(),
         Reply::Addresses(addresses) => list(addresses),
+        Reply::Records(number) => count((*number).into(), "record"),
         Reply::NoSuchName => "no such name".to_owned(),
         Reply::Error(code) => code.clone(),
         Reply::Truncated(_) => "truncated".to_owned(),

@@ -34,7 +34,7 @@ pub(super) fn account(asking: Asking, query: &Query, depth: usize) -> Step<Accou
     {
         (journey, account) = examine(asking, again)?;
     }
-    let finding = match stray_source(&journey) {
+    let finding = match stray_source(&journey).or(query.stray_from) {
         Some(source) => wrong_source(asking, query, source),
         None if is_retry_over_tcp(asking, query) => blocked_retry(asking, query),
         None => silence(asking, query, &journey),

@@ -2,12 +2,14 @@
 
 use std::net::SocketAddr;
 
-use tracer_evidence::dns::{Query, Reply, ResolverConfig};
+use jiff::SignedDuration;
+use tracer_evidence::dns::{About, Query, Reply, ResolverConfig};
 use tracer_evidence::host::Route;
 use tracer_evidence::place::{Place, Who};
 use tracer_evidence::request::{GetRoute, ListForwarders};
 
 use super::{Account, Asking, tries, unanswered};
+use crate::attempts::seen_lookups;
 use crate::client::Client;
 use crate::inquiry::{Step, together};
 use crate::journey::Journey;
@@ -17,6 +19,10 @@ use crate::words::{kubectl, list};
 
 /// A node's cache forwards to cluster DNS, which forwards outside. More than that is a loop.
 const MAX_DEPTH: usize = 3;
+/// How old the resolver's own query may be to stand for the client's.
+const RECENT: SignedDuration = SignedDuration::from_secs(20);
+/// A query that has waited less may just be under way.
+const PATIENCE_MICROS: u64 = 500_000;
 
 /// The resolver replied with an error such as SERVFAIL.
 pub(super) fn of_error(asking: Asking, query: &Query, code: &str, depth: usize) -> Step<Account> {
@@ -64,7 +70,10 @@ pub(super) fn of_journey<'a>(
     };
     let servers = forwarders(asking, query, &node, place)?;
     let asked = together(servers.iter().map(|server| unanswered::ask_watched(onward, &query.name, *server)))?;
-    let queries: Vec<Query> = asked.into_iter().flatten().cloned().collect();
+    let mut queries: Vec<Query> = asked.into_iter().flatten().cloned().collect();
+    if queries.is_empty() {
+        queries = seen_queries(onward)?;
+    }
     let has_failed = |query: &Query| matches!(query.reply, Reply::Error(_) | Reply::Unanswered(_));
     let Some(first) = queries.first().filter(|_| queries.iter().all(has_failed)) else { return Ok(None) };
     let onward = Asking { queries: &queries, ..onward };
@@ -118,6 +127,22 @@ fn failure(onward: Asking, asking: Asking, query: &Query, first: &Query, has_cau
             query.flow.server
         ))
         .fix(if has_cause { "mend the cause above" } else { &fix })
+}
+
+/// The resolver's own newest queries for the name: one for each server, and an answered one if there is any.
+fn seen_queries(onward: Asking) -> Step<Vec<Query>> {
+    let Asking { inquiry, client, host, .. } = onward;
+    let lookups = seen_lookups::of_client(inquiry, client, About::name(host))?;
+    let recent = lookups.into_iter().filter(|lookup| inquiry.question.at.duration_since(lookup.at) < RECENT);
+    let is_telling = |query: &&Query| {
+        let is_young = matches!(query.reply, Reply::Unanswered(_)) && query.micros < PATIENCE_MICROS;
+        query.name == host && query.record == "A" && !is_young
+    };
+    let mut each = recent.map(|lookup| Vec::from_iter(lookup.queries.iter().filter(is_telling).cloned()));
+    let mut queries = each.find(|queries| !queries.is_empty()).unwrap_or_default();
+    queries.sort_by_key(|query| (query.flow.server, query.reply.is_trouble()));
+    queries.dedup_by_key(|query| query.flow.server);
+    Ok(queries)
 }
 
 fn forwarders<'a>(

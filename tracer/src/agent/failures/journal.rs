@@ -7,7 +7,7 @@ use tracer_diagnose::report::Verdict;
 use tracer_evidence::Timestamp;
 use tracer_evidence::net::Flow;
 use tracer_evidence::packet::{Attempt, Origin};
-use tracer_evidence::request::{ListAttempts, ListFailures};
+use tracer_evidence::request::{ListAttempts, ListFailedLookups, ListFailures};
 use tracer_evidence::snapshot::Snapshot;
 
 use crate::event::Event;
@@ -91,17 +91,29 @@ impl Journal {
             .collect()
     }
 
-    /// The earliest evidence of each distinct failure.
     pub fn snapshots(&self, ask: &ListFailures) -> Vec<Snapshot> {
+        self.earliest(ask.since, |event| {
+            (event.flow.protocol, event.flow.server) == (ask.protocol, ask.server)
+                && ask.client.as_ref().is_none_or(|client| *client == event.src)
+        })
+    }
+
+    pub fn lookups(&self, ask: &ListFailedLookups) -> Vec<Snapshot> {
+        self.earliest(ask.since, |event| event.src == ask.client && event.dst == ask.name)
+    }
+
+    /// The earliest evidence of each distinct failure.
+    fn earliest(&self, since: Timestamp, is_asked: impl Fn(&Event) -> bool) -> Vec<Snapshot> {
         let mut chosen: Vec<&Record> = Vec::new();
         let mut bytes = 0;
-        for record in self.since(ask.since) {
+        for record in self.since(since) {
             let event = &record.event;
-            let is_asked = (event.flow.protocol, event.flow.server) == (ask.protocol, ask.server)
-                && event.verdict != Verdict::Ok
-                && ask.client.as_ref().is_none_or(|client| *client == event.src);
             let fits = chosen.len() < MAX_REPLAYED && bytes + record.bytes() <= MAX_REPLAYED_BYTES;
-            if is_asked && fits && !chosen.iter().any(|earlier| earlier.event.repeats(event)) {
+            if event.verdict != Verdict::Ok
+                && is_asked(event)
+                && fits
+                && !chosen.iter().any(|earlier| earlier.event.repeats(event))
+            {
                 bytes += record.bytes();
                 chosen.push(record);
             }

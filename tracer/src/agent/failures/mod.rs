@@ -19,6 +19,7 @@ use tracer_evidence::Timestamp;
 use tracer_evidence::net::Flow;
 use tracer_evidence::packet::{Attempt, Failure};
 use tracer_evidence::request::ListAttempts;
+use tracer_evidence::snapshot::Snapshot;
 use tracer_host::Dial;
 
 use self::fold::Folder;
@@ -64,6 +65,17 @@ impl Failures {
 
     pub fn journal(&self) -> MutexGuard<'_, Journal> {
         lock(&self.journal)
+    }
+
+    /// Puts an event on record, and tells each `tail`.
+    pub fn publish(&self, event: Event, attempt: Attempt, snapshot: &Snapshot) {
+        let mut journal = self.journal();
+        journal.add(event.clone(), attempt, snapshot);
+        self.live.send(Feed::Event(Box::new(event))).ok();
+    }
+
+    pub fn remark(&self, sentence: String) {
+        self.live.send(Feed::Remark(sentence)).ok();
     }
 
     /// The events since then, and those to come, with no gap or overlap between them.
@@ -137,7 +149,7 @@ pub async fn run(
                 "{}: {left_out} failures were not diagnosed, as too many kinds came at once",
                 agent.node
             );
-            agent.failures.live.send(Feed::Remark(remark)).ok();
+            agent.failures.remark(remark);
         }
     }
 }

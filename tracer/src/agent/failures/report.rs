@@ -45,9 +45,7 @@ impl Agent {
         if is_kubelets_probe(&failure.attempt, &event, &self.node) {
             event.severity = Severity::Note;
         }
-        let mut journal = self.failures.journal();
-        journal.add(event.clone(), failure.attempt, &snapshot);
-        self.failures.live.send(Feed::Event(Box::new(event))).ok();
+        self.failures.publish(event, failure.attempt, &snapshot);
     }
 
     /// The other node that an attempt came from.

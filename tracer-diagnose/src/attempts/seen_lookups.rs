@@ -1,0 +1,179 @@
+//! Judges the lookups that the applications themselves made.
+
+use jiff::SignedDuration;
+use tracer_evidence::Timestamp;
+use tracer_evidence::dns::{About, Query, Reply, Resolution, ResolverConfig, SeenLookup};
+use tracer_evidence::packet::Attempt;
+use tracer_evidence::request::{GetResolver, ListLookups};
+
+use super::Judged;
+use super::lookup::{Found, Looked};
+use super::traffic::WINDOW;
+use crate::client::Client;
+use crate::findings::dns::{Asking, truncated};
+use crate::inquiry::{Inquiry, Step};
+use crate::words;
+
+/// A connection that follows a lookup this closely is that lookup's, even if other names have the address too.
+const PROMPTLY: SignedDuration = SignedDuration::from_secs(2);
+
+/// The client's lookups, newest first. A node may well keep none, so their absence is no blind spot.
+pub fn of_client<'a>(inquiry: &Inquiry<'a>, client: &Client<'a>, about: About) -> Step<Vec<&'a SeenLookup>> {
+    let (Some(node), Some(place)) = (&client.node, client.place) else { return Ok(Vec::new()) };
+    let lookups = inquiry.ask_why(node, ListLookups { netns: place.sandbox.netns, about })?.ok();
+    Ok(lookups.into_iter().flatten().filter(|lookup| is_clients(client, lookup)).collect())
+}
+
+fn is_clients(client: &Client, lookup: &SeenLookup) -> bool {
+    let (Some(first), Some(place)) = (lookup.queries.first(), client.place) else { return false };
+    match (&place.process, &lookup.sender) {
+        // A new pod may get an old one's namespace number.
+        _ if client.is_sandboxed() => client.addresses.contains(&first.flow.client.ip()),
+        (Some(process), Some(sender)) => process.mount_ns == sender.mount_ns,
+        (process, _) => process.is_none(),
+    }
+}
+
+fn config<'a>(inquiry: &Inquiry<'a>, client: &Client<'a>) -> Step<Option<&'a ResolverConfig>> {
+    let (Some(node), Some(place)) = (&client.node, client.place) else { return Ok(None) };
+    inquiry.ask(node, GetResolver { actor: place.actor })
+}
+
+/// The lookups of just that host among `seen` that have come to an end.
+fn of_host<'a>(
+    seen: Vec<&'a SeenLookup>,
+    host: &str,
+    config: &ResolverConfig,
+) -> impl Iterator<Item = &'a SeenLookup> {
+    let bare = host.trim_end_matches('.');
+    let is_try = move |query: &Query| {
+        let suffix = query.name.strip_prefix(bare).and_then(|rest| rest.strip_prefix('.'));
+        query.name == bare
+            || (host == bare && config.search.iter().any(|known| Some(known.as_str()) == suffix))
+    };
+    let has_outcome =
+        |lookup: &SeenLookup| !lookup.addresses().is_empty() || (lookup.has_failed() && !lookup.waiting);
+    seen.into_iter().filter(move |lookup| has_outcome(lookup) && lookup.queries.iter().all(is_try))
+}
+
+fn is_recent(inquiry: &Inquiry, lookup: &SeenLookup, config: &ResolverConfig) -> bool {
+    inquiry.question.at.duration_since(lookup.at) <= WINDOW
+        && config.modified.is_none_or(|at| at <= lookup.at)
+}
+
+/// The newest real lookup, in the probe's place. For a question about the past, only one that worked counts.
+pub fn newest<'a>(
+    inquiry: &Inquiry<'a>,
+    client: &Client<'a>,
+    host: &str,
+    is_past: bool,
+) -> Step<Option<Looked>> {
+    let seen = of_client(inquiry, client, About::name(host))?;
+    let (false, Some(node)) = (seen.is_empty(), &client.node) else { return Ok(None) };
+    let Some(config) = config(inquiry, client)? else { return Ok(None) };
+    let counts = |lookup: &&SeenLookup| {
+        if is_past { !lookup.has_failed() } else { is_recent(inquiry, lookup, config) }
+    };
+    let Some(lookup) = of_host(seen, host, config).find(counts) else { return Ok(None) };
+    judge(Asking { inquiry, client, node, host, config, queries: &lookup.queries, prober: None }, lookup)
+}
+
+/// The newest real lookup, if it ended otherwise than the probe in a way that the probe cannot reproduce.
+pub fn against_probe(probe: Asking, resolution: &Resolution) -> Step<Option<Looked>> {
+    let Asking { inquiry, client, host, config, .. } = probe;
+    if resolution.queries.is_empty() || config.has_no_server {
+        return Ok(None);
+    }
+    let seen = of_client(inquiry, client, About::name(host))?;
+    let Some(lookup) = of_host(seen, host, config).next().filter(|it| is_recent(inquiry, it, config)) else {
+        return Ok(None);
+    };
+    let is_elsewhere = lookup.queries.iter().all(|query| !config.servers.contains(&query.flow.server));
+    let probe_went_past = |last: &Query| {
+        let is_alike = |own: &Query| {
+            own.name == last.name && resolution.name.as_ref() != Some(&own.name) && own.reply.is_empty()
+        };
+        let is_cut = |query: &Query| matches!(query.reply, Reply::Truncated(_));
+        (last.reply.is_empty() && probe.queries.iter().any(is_alike))
+            || (lookup.queries.iter().any(is_cut) && probe.queries.iter().any(is_cut))
+    };
+    let differs = match (lookup.has_failed(), resolution.addresses.is_empty()) {
+        (true, false) => is_elsewhere || lookup.queries.last().is_some_and(probe_went_past),
+        (false, true) => is_elsewhere,
+        _ => false,
+    };
+    if !differs {
+        return Ok(None);
+    }
+    let found = if resolution.addresses.is_empty() {
+        "nothing".to_owned()
+    } else {
+        words::list(&resolution.addresses)
+    };
+    let remark = format!(
+        "This is the application's own lookup of {} ago, and it counts: a probe that asks {} finds {found}.",
+        words::span(lookup.at, inquiry.question.at),
+        words::list(probe.queries.iter().map(|query| query.flow.server.ip()))
+    );
+    let mut looked = judge(Asking { queries: &lookup.queries, prober: None, ..probe }, lookup)?;
+    match &mut looked {
+        Some(Ok(found)) => found.remark(&remark),
+        Some(Err(failed)) => {
+            failed.findings.iter_mut().take(1).for_each(|it| *it = it.clone().because(&remark))
+        }
+        None => {}
+    }
+    Ok(looked)
+}
+
+/// A lookup that the node saw, for `tracer tail`: its client, its name as the application wrote it, its outcome.
+pub fn of_subject<'a>(inquiry: &Inquiry<'a>, lookup: &SeenLookup) -> Step<Option<(String, String, Judged)>> {
+    let (node, Some(attempt)) = (&inquiry.question.node, lookup.attempt()) else { return Ok(None) };
+    let client = &Client::of_attempt(inquiry, node, &attempt)?;
+    let Some(config) = config(inquiry, client)?.filter(|_| is_clients(client, lookup)) else {
+        return Ok(None);
+    };
+    let mut config = config.clone();
+    if config.modified.is_some_and(|at| at > lookup.at) {
+        config.servers = lookup.queries.iter().map(|query| query.flow.server).collect();
+    }
+    // A single try does not show where the name ends and the search suffix begins.
+    let first_suffix =
+        config.search.first().filter(|_| lookup.queries.iter().all(|query| query.name == lookup.name));
+    let short = first_suffix.and_then(|suffix| lookup.name.strip_suffix(suffix.as_str())?.strip_suffix('.'));
+    let host = short.unwrap_or(&lookup.name);
+    let asking =
+        Asking { inquiry, client, node, host, config: &config, queries: &lookup.queries, prober: None };
+    let judged = judge(asking, lookup)?
+        .map(|looked| looked.map_or_else(|failed| *failed, |found| found.alone(client)));
+    Ok(judged.map(|judged| (client.label.clone(), host.to_owned(), judged)))
+}
+
+/// `None` if how it ended was not seen.
+fn judge(asking: Asking, lookup: &SeenLookup) -> Step<Option<Looked>> {
+    let (name, addresses) = (lookup.found_name().map(str::to_owned), lookup.addresses());
+    if addresses.is_empty() {
+        let judged = match truncated::last_cut(asking) {
+            Some(cut) => truncated::aftermath(asking, cut, lookup.at)?,
+            None => Some(asking.failed()?),
+        };
+        return Ok(judged.map(|judged| Err(judged.into())));
+    }
+    let how = format!("seen {} ago", words::span(lookup.at, asking.inquiry.question.at));
+    Ok(Some(Ok(Found::new(asking, &Resolution { name, addresses, ..Resolution::default() }, &how))))
+}
+
+/// The name whose lookup gave the client the address that it then dialled.
+pub fn name_behind<'a>(
+    inquiry: &Inquiry<'a>,
+    client: &Client<'a>,
+    attempt: &Attempt,
+) -> Step<Option<&'a str>> {
+    let mut seen = of_client(inquiry, client, About::Address(attempt.flow.server.ip()))?;
+    let is_prompt = |at: Timestamp| attempt.at.duration_since(at).abs() <= PROMPTLY;
+    if seen.iter().any(|lookup| is_prompt(lookup.at)) {
+        seen.retain(|lookup| is_prompt(lookup.at));
+    }
+    let first = seen.first().filter(|first| seen.iter().all(|other| other.name == first.name));
+    Ok(first.map(|lookup| lookup.name.as_str()))
+}

@@ -1,0 +1,169 @@
+//! Copies the DNS queries of this node's clients, and the replies to them, for the agent to pair.
+
+use aya_ebpf::bindings::__sk_buff;
+use aya_ebpf::helpers::generated::{bpf_probe_read_kernel, bpf_skb_load_bytes};
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{Array, PerCpuArray, RingBuf};
+use tracer_common::dns::{Allowance, CAPTURED_BYTES, Heading, PORT, RING_BYTES, packets_per_second};
+use tracer_common::limits::{NODE_SLOT, SLOTS, WIDE_SLOTS};
+use tracer_common::packet::Flow;
+
+use crate::fast_path::seconds;
+use crate::kernel::{self, Skb, add, address_of, layout, mix, volatile};
+use crate::maps::{self, element};
+use crate::{conntrack, sender};
+
+const ASKING_PORTS: u32 = 16384;
+/// How long after a query its port's replies are copied.
+const REPLY_SECONDS: u32 = 12;
+const NO_SLOT: u32 = u32::MAX;
+
+/// 1 while the agent wants DNS packets.
+#[map]
+static DNS_SWITCH: Array<u32> = Array::with_max_entries(1, 0);
+
+#[map]
+static DNS_ALLOWANCES: Array<Allowance> = Array::with_max_entries(SLOTS, 0);
+
+/// Until when a reply to each client port, by its hash, may be one that was asked for.
+#[map]
+static DNS_ASKING: Array<u32> = Array::with_max_entries(ASKING_PORTS, 0);
+
+#[map]
+static DNS_PACKETS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
+
+/// Bottom halves are off at each hook, so no user of this interrupts another.
+#[map]
+static DNS_CAPTURE: PerCpuArray<Capture> = PerCpuArray::with_max_entries(1, 0);
+
+#[repr(C)]
+struct Capture {
+    heading: Heading,
+    bytes: [u8; CAPTURED_BYTES],
+}
+
+/// A packet's two ports in network order, the source in the upper half.
+#[derive(Clone, Copy)]
+pub struct Ports(u32);
+
+impl Ports {
+    /// Only if one of them is DNS's.
+    #[inline(always)]
+    pub fn of_dns(source: u16, destination: u16) -> Option<Self> {
+        let is_dns = source == PORT.to_be() || destination == PORT.to_be();
+        is_dns.then_some(Self(u32::from(source) << 16 | u32::from(destination)))
+    }
+
+    #[inline(always)]
+    fn is_query(self) -> bool {
+        self.0 as u16 == PORT.to_be()
+    }
+}
+
+#[inline(never)]
+pub fn in_frame(context: *mut __sk_buff, ports: Ports, entered: bool) {
+    // SAFETY: the context is a valid `__sk_buff`.
+    let (ifindex, in_ifindex) =
+        unsafe { (volatile(&(*context).ifindex), volatile(&(*context).ingress_ifindex)) };
+    let Some(capture) = admit(client_slot(ports, entered, ifindex, in_ifindex), ports) else { return };
+    let skb = Skb(address_of(context));
+    let offset = skb.network_header().wrapping_sub(skb.data());
+    // SAFETY: the context is a valid `__sk_buff`.
+    let length = captured(u64::from(unsafe { volatile(&(*context).len) }).wrapping_sub(offset));
+    // SAFETY: the buffer holds that many bytes, and the helper checks the packet's side.
+    unsafe {
+        bpf_skb_load_bytes(context.cast(), offset as u32, capture.bytes.as_mut_ptr().cast(), length as u32)
+    };
+    send(capture, skb, length as u64);
+}
+
+/// A tracepoint reaches only the packet's linear part.
+#[inline(never)]
+pub fn at_header(skb: Skb, header: u64, ports: Ports, entered: bool) {
+    let slot = client_slot(ports, entered, skb.device().ifindex(), skb.in_ifindex());
+    let Some(capture) = admit(slot, ports) else { return };
+    let length = captured(skb.tail().wrapping_sub(header));
+    // SAFETY: the buffer holds that many bytes, and the helper checks the address.
+    unsafe { bpf_probe_read_kernel(capture.bytes.as_mut_ptr().cast(), length as u32, header as _) };
+    send(capture, skb, length as u64);
+}
+
+/// From 1 to the buffer's size, by a mask that every verifier can follow.
+#[inline(always)]
+fn captured(length: u64) -> usize {
+    let last = (length as usize).wrapping_sub(1).min(CAPTURED_BYTES - 1);
+    (volatile(&last) & (CAPTURED_BYTES - 1)) + 1
+}
+
+/// Whose lookup it is. A pod's is seen at its own veth only, and a resolver's side is never seen.
+#[inline(always)]
+fn client_slot(ports: Ports, entered: bool, ifindex: u32, in_ifindex: u32) -> u32 {
+    if ports.is_query() == entered {
+        maps::interface(ifindex).map(|it| it.slot).filter(|slot| *slot >= WIDE_SLOTS).unwrap_or(NO_SLOT)
+    } else if entered || in_ifindex == 0 {
+        NODE_SLOT
+    } else {
+        NO_SLOT
+    }
+}
+
+/// Pays for the packet, and begins its record.
+#[inline(never)]
+fn admit(slot: u32, ports: Ports) -> Option<&'static mut Capture> {
+    let allowance = element(&DNS_ALLOWANCES, slot)?;
+    let port = if ports.is_query() { ports.0 >> 16 } else { ports.0 & 0xffff };
+    let hash = mix(layout!(hash_seed), u64::from(slot) << 16 | u64::from(port));
+    let deadline = element(&DNS_ASKING, hash as u32 % ASKING_PORTS)?;
+    if *DNS_SWITCH.get(0)? == 0 || (!ports.is_query() && *deadline == 0) {
+        return None;
+    }
+    let now = kernel::now();
+    if !ports.is_query() && *deadline < seconds(now) {
+        *deadline = 0;
+        return None;
+    }
+    let spending = &mut allowance.spending;
+    if spending.second != seconds(now) {
+        (spending.second, spending.events) = (seconds(now), 0);
+    }
+    if spending.events >= packets_per_second(slot) {
+        // Only that it changes matters, so a race may lose a step, and a flood pays for no locked add.
+        allowance.skipped += 1;
+        return None;
+    }
+    spending.events += 1;
+    if ports.is_query() {
+        *deadline = seconds(now) + REPLY_SECONDS;
+    }
+    // SAFETY: nothing else uses this CPU's element meanwhile, and it is made of integers.
+    let capture = unsafe { &mut *DNS_CAPTURE.get_ptr_mut(0)? };
+    let reply = (!ports.is_query()).into();
+    capture.heading = Heading { at: now, skipped: allowance.skipped, slot, reply, ..Heading::default() };
+    Some(capture)
+}
+
+#[inline(never)]
+fn send(capture: &mut Capture, skb: Skb, length: u64) {
+    // An interface takes its programs along when it is moved to another namespace.
+    if maps::namespace_slot(skb.device().netns()) != Some(NODE_SLOT) {
+        return;
+    }
+    let heading = &mut capture.heading;
+    let slot = heading.slot;
+    if slot == NODE_SLOT && heading.reply == 0 {
+        conntrack::tuples(skb.conntrack(), &mut heading.dialled, &mut Flow::default());
+        sender::of_socket(skb.socket(), &mut heading.sender);
+    }
+    // SAFETY: the record begins with its heading, and at least that many bytes follow.
+    let record = unsafe {
+        core::slice::from_raw_parts(
+            (&raw const *capture).cast::<u8>(),
+            size_of::<Heading>() + captured(length),
+        )
+    };
+    if DNS_PACKETS.output::<[u8]>(record, 0).is_err()
+        && let Some(allowance) = element(&DNS_ALLOWANCES, slot)
+    {
+        add(&mut allowance.skipped, 1);
+    }
+}
