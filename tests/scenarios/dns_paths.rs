@@ -1,5 +1,7 @@
 //! Queries and replies that get lost, between the pod and cluster DNS or beyond it.
 
+use tracer_tests::wait;
+
 use crate::prelude::*;
 
 /// Spares the real client its usual twenty seconds.
@@ -146,4 +148,34 @@ fn servfail_is_followed_through_a_cache_on_the_node() -> Result<()> {
     let expect = fault("dns-failure", "dns-upstream-failure").names(&["coredns-0", &OUTSIDE.address().v4]);
     s.call("shopper", "www.broken.test.:80").gives(expect.mentions(&["cache-0 forwards"]))?;
     s.call("shopper", "catalgo").is_explained_as(&fault("dns-failure", "dns-no-such-name")).map(drop)
+}
+
+#[test]
+#[ignore = "needs root"]
+fn one_of_two_dns_pods_is_cut_off() -> Result<()> {
+    let s = Scenario::healthy()?;
+    let corefile = format!(".:53 {{\n forward . {CLUSTER_DNS}\n}}\n");
+    s.cluster().host(NODE2).write("/run/lab/replica.conf", &corefile)?;
+    for name in ["resolver-0", "resolver-1"] {
+        s.start(Pod::new(name, NODE2, "coredns -conf /run/lab/replica.conf"))?;
+        wait::until(name, 20, || s.inside(name, "grep -q ':0035 ' /proc/net/udp6"))?;
+    }
+    s.service("resolver", json!({"ports": [{"port": 53, "protocol": "UDP"}]}))?;
+    s.write_etc(
+        "shopper",
+        "resolv.conf",
+        &format!("nameserver {}\noptions {HASTY}\n", s.cluster_ip("resolver")?),
+    )?;
+    let call = s.call("shopper", &format!("catalog.{}.svc.cluster.local:7100", s.namespace));
+    call.works()?;
+    let cut_off = s.pod("resolver-1")?.address.v4;
+    s.insert_rule(
+        NODE2,
+        "iptables",
+        &format!("FORWARD -d {cut_off} -m comment --comment quarantine -j DROP"),
+    )?;
+    let expect = fault("intermittent", "firewall-rule").names(&["quarantine", &cut_off]).on(NODE2);
+    call.is_explained_as(&expect.also("error", "dns-unanswered"))?;
+    s.mend()?;
+    call.works()
 }

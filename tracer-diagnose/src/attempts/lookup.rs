@@ -2,14 +2,14 @@
 
 use std::net::IpAddr;
 
-use tracer_evidence::dns::Resolution;
+use tracer_evidence::dns::{Reply, Resolution};
 use tracer_evidence::question::{Method, Subject};
 use tracer_evidence::request::Resolve;
 
 use super::{Judged, seen_lookups};
 use crate::client::Client;
 use crate::findings::dns::misdirected::{self, Misdirection};
-use crate::findings::dns::{Asking, resolver, search, tries};
+use crate::findings::dns::{Asking, replicas, resolver, search, tries};
 use crate::inquiry::{Inquiry, Step};
 use crate::report::{Attempt, Basis, Finding, Hop, Severity, Status, Verdict};
 use crate::words;
@@ -21,6 +21,8 @@ pub struct Found {
     result: Hop,
     warnings: Vec<Finding>,
     misdirection: Option<Misdirection>,
+    /// The lookups that would go to a silent pod of the resolver.
+    unlucky: Option<Judged>,
 }
 
 pub type Looked = Result<Found, Box<Judged>>;
@@ -61,7 +63,12 @@ fn of_probe(asking: Asking, resolution: &Resolution) -> Step<Looked> {
     if !config.refused.is_empty() {
         config.unusable.iter().for_each(|why| inquiry.blind_spot(format!("in {}, {why}", client.label)));
     }
+    let unlucky = replicas::partly_silent(asking)?;
     if resolution.addresses.is_empty() {
+        let was_unlucky = asking.queries.iter().any(|query| matches!(query.reply, Reply::Unanswered(_)));
+        if let Some(unlucky) = unlucky.filter(|_| was_unlucky) {
+            return Ok(Err(unlucky.into()));
+        }
         let unknown =
             Judged { attempt: Attempt::of(client, Verdict::Unknown, Basis::Read), findings: Vec::new() };
         return Ok(Err(Box::new(if config.refused.is_empty() { asking.failed()? } else { unknown })));
@@ -70,6 +77,7 @@ fn of_probe(asking: Asking, resolution: &Resolution) -> Step<Looked> {
         resolution.hosts_line.as_ref().map_or(words::millis(resolution.micros), |_| "hosts file".into());
     Ok(Ok(Found {
         misdirection: misdirected::find(asking, resolution)?,
+        unlucky,
         ..Found::new(asking, resolution, &how)
     }))
 }
@@ -84,6 +92,7 @@ impl Found {
             result: Hop::new(asking.node, "DNS", Status::Ok, Basis::Observed, &text),
             warnings: Vec::from_iter(search::amplification(asking, name)),
             misdirection: None,
+            unlucky: None,
         }
     }
 
@@ -93,6 +102,9 @@ impl Found {
 
     /// The lookup as an attempt of its own, with each try.
     pub fn alone(self, client: &Client) -> Judged {
+        if let Some(unlucky) = self.unlucky {
+            return unlucky;
+        }
         let path = self.tries.into_iter().chain([self.result]).collect();
         let doubt = self.misdirection.map(|misdirection| misdirection.finding.severity(Severity::Warning));
         Judged {
@@ -102,7 +114,7 @@ impl Found {
     }
 
     /// Puts the lookup before the attempts on its addresses. `dial` tries another address.
-    pub fn precede(self, attempts: &mut [Judged], dial: impl Fn(IpAddr) -> Step<Vec<Judged>>) -> Step<()> {
+    pub fn precede(self, attempts: &mut Vec<Judged>, dial: impl Fn(IpAddr) -> Step<Vec<Judged>>) -> Step<()> {
         let mut doubt = None;
         if let Some(Misdirection { finding, real }) = self.misdirection {
             // The override may be meant, so it is the cause only if the real address works where it does not.
@@ -113,11 +125,12 @@ impl Found {
                 false => finding.severity(Severity::Warning),
             });
         }
-        for judged in attempts {
+        for judged in attempts.iter_mut() {
             judged.attempt.path.insert(0, self.result.clone());
             judged.findings.splice(0..0, doubt.clone());
             judged.findings.extend(self.warnings.iter().cloned());
         }
+        attempts.extend(self.unlucky);
         Ok(())
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod misdirected;
 mod missing;
+pub mod replicas;
 pub mod resolver;
 pub mod search;
 pub mod tries;

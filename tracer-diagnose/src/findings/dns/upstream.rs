@@ -101,9 +101,7 @@ fn failure(onward: Asking, asking: Asking, query: &Query, first: &Query, has_cau
     let (title, fix) = match &first.reply {
         Reply::Error(code) => (
             format!("{resolver} forwards {name} to {servers}, which answers {code}"),
-            format!(
-                "the fault lies beyond the cluster: read the log of {servers}, and check the name's own DNS servers"
-            ),
+            format!("read the log of {servers}, and check the name's own DNS servers"),
         ),
         _ => (
             format!("{resolver} gets no answer from {servers}, to which it forwards {name}"),

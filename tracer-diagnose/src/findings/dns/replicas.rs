@@ -1,0 +1,54 @@
+//! Only some of the pods behind the resolver's address answer, so one lookup proves little.
+
+use tracer_evidence::dns::{Query, Reply};
+use tracer_evidence::net::Protocol;
+
+use super::{Asking, unanswered};
+use crate::attempts::Judged;
+use crate::inquiry::{Step, together};
+use crate::journey::predict::Predictor;
+use crate::report::Verdict;
+use crate::target::Target;
+use crate::words::list;
+
+/// How many of the resolver's pods are asked.
+const MAX_REPLICAS: usize = 16;
+
+/// Repeats the first query at each pod that the node may choose. `None` unless some answer and some do not.
+pub fn partly_silent(asking: Asking) -> Step<Option<Judged>> {
+    let Asking { inquiry, client, node, queries, .. } = asking;
+    let Some(first) = queries.first().filter(|first| first.flow.protocol == Protocol::Udp) else {
+        return Ok(None);
+    };
+    let target = Target::new(inquiry, client, first.flow.server, Protocol::Udp)?;
+    if target.backends().len() < 2 {
+        return Ok(None);
+    }
+    let predictor = Predictor { inquiry, client, target: &target };
+    let choices = predictor.choices(node, predictor.flow())?;
+    if choices.len() > MAX_REPLICAS {
+        inquiry.blind_spot(format!("{MAX_REPLICAS} of the resolver's {} pods were asked", choices.len()));
+    }
+    let asked =
+        together(choices.iter().take(MAX_REPLICAS).map(|server| asking.ask(&first.name, Some(*server))))?;
+    let (silent, answering): (Vec<&Query>, Vec<_>) = (asked.into_iter().flatten())
+        .filter_map(|resolution| resolution.queries.first())
+        .partition(|query| matches!(query.reply, Reply::Unanswered(_)));
+    let (Some(lost), false) = (silent.first(), answering.is_empty()) else { return Ok(None) };
+
+    let queries: Vec<_> = answering.iter().chain(&silent).copied().cloned().collect();
+    let asking = Asking { queries: &queries, ..asking };
+    let mut account = unanswered::account(asking, lost, 0)?;
+    let addresses = |queries: &[&Query]| list(queries.iter().map(|query| query.flow.server.ip()));
+    let remark = format!(
+        "Lookups at {} fail when they go to {}, and work when they go to {}.",
+        first.flow.server.ip(),
+        addresses(&silent),
+        addresses(&answering)
+    );
+    account.findings.iter_mut().take(1).for_each(|cause| *cause = cause.clone().because(&remark));
+    let mut judged =
+        asking.failure([super::tries::hops(node, &queries), account.hops].concat(), account.findings);
+    judged.attempt.verdict = Verdict::Intermittent;
+    Ok(Some(judged))
+}
