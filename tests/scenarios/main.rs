@@ -11,6 +11,7 @@ mod prelude {
 }
 
 mod beyond_nodes;
+mod capacity;
 mod captures;
 mod causes;
 mod checksums;
@@ -36,6 +37,7 @@ mod routes;
 mod services;
 mod sidecars;
 mod sockets;
+mod stale_udp;
 mod standalone;
 mod tail;
 mod tunnel_kinds;

@@ -1,5 +1,8 @@
 //! `lab-app`, the client and server that run in pods. `lab` and `demo` become it when run under that name.
 
+mod load;
+mod queue;
+
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs, UdpSocket};
 use std::path::Path;
@@ -25,6 +28,8 @@ const FILL_TIMEOUT: Duration = Duration::from_millis(100);
 enum Role {
     /// Echo on TCP and UDP
     Serve(Server),
+    #[command(flatten)]
+    Load(load::Load),
     /// Do nothing, as a client pod's main process
     Idle,
     /// Call HOST:PORT[/udp] and print what an application sees, as one of tracer's verdicts
@@ -69,6 +74,7 @@ pub fn run_if_named() {
 fn run(role: Role) -> io::Result<()> {
     match role {
         Role::Serve(server) => server.run()?,
+        Role::Load(load) => load.run()?,
         Role::Idle => idle(),
         Role::Call { target, timeout_ms, count } => {
             for _ in 0..count {
@@ -148,6 +154,7 @@ fn call(target: &str, timeout: Duration) -> String {
 fn symptom(error: &io::Error) -> String {
     match error.kind() {
         ErrorKind::ConnectionRefused => "refused",
+        ErrorKind::AddrNotAvailable => "unreachable",
         ErrorKind::TimedOut | ErrorKind::WouldBlock => "timeout",
         ErrorKind::ConnectionReset | ErrorKind::UnexpectedEof => "reset",
         // IPv6 reports "administratively prohibited" as EACCES.

@@ -90,7 +90,7 @@ pub fn in_guest() -> bool {
 pub fn require_guest() -> Result<()> {
     ensure!(
         in_guest(),
-        "legacy iptables, ipset and IPVS run only in a QEMU guest, which sets TRACER_GUEST=1"
+        "this may harm the whole kernel, so it runs only in a QEMU guest, which sets TRACER_GUEST=1"
     );
     Ok(())
 }

@@ -11,6 +11,8 @@ pub mod ending {
     pub const ICMP: u8 = 4;
     pub const DROPPED: u8 = 5;
     pub const RESET: u8 = 6;
+    /// Belongs to no handshake, so it needs no bit in `reported`.
+    pub const NO_PORT: u8 = 32;
 }
 
 /// One attempt: a TCP handshake, an empty datagram, or another datagram that failed.

@@ -30,7 +30,7 @@ pub fn layer(drop: &Drop) -> Layer {
         "NO_SOCKET" | "SOCKET_RCVBUFF" if drop.outer.is_some() => Layer::Other,
         "NO_SOCKET" | "TCP_CLOSE" => Layer::NoSocket,
         "SOCKET_RCVBUFF" | "TCP_LISTEN_OVERFLOW" => Layer::SocketFull,
-        "NOT_SPECIFIED" if within(&["nf_hook_slow", "nft_do_chain", "nf_reinject", "nfqnl_"]) => {
+        "NOT_SPECIFIED" if within(&["nf_hook_slow", "nft_do_chain", "nf_queue", "nf_reinject", "nfqnl_"]) => {
             Layer::Netfilter
         }
         "NOT_SPECIFIED" if within(&["tcp_", "udp", "__udp", "inet_sock_destruct", "sk_stream_kill"]) => {
@@ -88,7 +88,9 @@ pub fn meaning(drop: &Drop) -> (&'static str, &'static str) {
             "the next hop does not answer ARP or neighbour discovery",
             "check that a running pod or host has that address",
         ),
-        "NEIGH_CREATEFAIL" => ("the neighbour table is full", "raise net.ipv4.neigh.default.gc_thresh3"),
+        "NEIGH_CREATEFAIL" => {
+            ("it could not make a neighbour entry for the next hop", "look for \"table overflow\" in `dmesg`")
+        }
         "PKT_TOO_BIG" => ("it is larger than the next link's MTU", "lower the pods' MTU"),
         "IP_CSUM" | "TCP_CSUM" | "UDP_CSUM" => {
             ("its checksum is wrong", "turn off checksum offload on the sender's tunnel device")

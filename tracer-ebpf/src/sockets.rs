@@ -36,6 +36,11 @@ pub fn changed_state(socket: Socket, old: u32, new: u32) {
         return;
     }
     let Some(work) = examine(socket, Program::State) else { return };
+    if work.event.first.client_port == 0 {
+        // `connect` looks for a port just after it enters SYN_SENT, and closes if it finds none.
+        work.event.origin = work.source;
+        return report::lone(work, ending::NO_PORT);
+    }
     if new == ESTABLISHED {
         // The SYN has been acknowledged by now, along with any data in it.
         let known = handshakes::answered(work, work.source).filter(|entry| entry.slot == work.source);
@@ -96,8 +101,7 @@ pub fn was_reset(socket: Socket) {
 fn examine(socket: Socket, program: Program) -> Option<&'static mut Work> {
     let slot = maps::namespace_slot(socket.netns())?;
     let client_port = u16::from_be(read(socket.0, layout!(sk_source_port)));
-    // Without a port, `connect` itself failed and nothing was sent.
-    if client_port == 0 || u32::from(read::<u16>(socket.0, layout!(sk_protocol))) != TCP {
+    if u32::from(read::<u16>(socket.0, layout!(sk_protocol))) != TCP {
         return None;
     }
     let work = Work::begin(program)?;

@@ -3,6 +3,7 @@
 //! These types cross the network between agents of different versions and are stored in snapshots.
 //! A new field needs `#[serde(default)]`, and no field or variant is ever renamed.
 
+pub mod capacity;
 pub mod cluster;
 pub mod dns;
 pub mod host;

@@ -171,6 +171,8 @@ pub enum Ending {
     /// A reset answered the SYN.
     Refused,
     Icmp(IcmpError),
+    /// `connect` found no free source port, and sent nothing. The flow's client has port 0.
+    NoPort,
     /// This node dropped one of its packets, and sent no error that was seen.
     Dropped,
     /// An open connection was reset by the server's side.

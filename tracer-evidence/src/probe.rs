@@ -2,10 +2,13 @@
 
 use std::net::IpAddr;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::net::{Flow, IcmpError, NetnsId};
+use crate::packet::{Attempt, Ending};
+
+const SAME_MOMENT: SignedDuration = SignedDuration::from_millis(20);
 
 /// Whose place a probe takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -25,6 +28,17 @@ pub struct Probe {
     pub outcome: Outcome,
     /// From the start until the outcome, or until now while it is pending.
     pub micros: u64,
+}
+
+impl Probe {
+    /// Whether the kernel's record is of this probe. One that got no port is known only by its time.
+    pub fn is(&self, attempt: &Attempt) -> bool {
+        if attempt.ending != Ending::NoPort {
+            return self.flow == attempt.flow;
+        }
+        let is_meanwhile = attempt.at.duration_since(self.at).abs() < SAME_MOMENT;
+        self.flow.client.port() == 0 && self.flow.server == attempt.flow.server && is_meanwhile
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::capacity::{Census, Neighbours, PortPool, PortUse, Pressure};
 use crate::cluster::{Holder, Lookup, Name, Node, Pod, PodList, Service};
 use crate::dns::{About, Resolution, ResolverConfig, SeenLookup};
 use crate::host::{Link, Listener, Route, TcProgram, VirtualServer};
@@ -95,6 +96,14 @@ requests! {
     GetChecksumOffload { interface: String } -> bool;
     ListTcPrograms { interface: String } -> Vec<TcProgram>;
     Evaluate { netns: NetnsId, packet: Packet } -> Evaluation;
+
+    /// The counters of packets that found no room, and how they rose around that time and since.
+    GetPressure { since: Timestamp } -> Pressure;
+    CountConntrack { pool: Option<PortPool> } -> Census;
+    CountNeighbours { ipv6: bool } -> Option<Neighbours>;
+    CountPorts { netns: NetnsId, protocol: Protocol } -> PortUse;
+    /// The node's entries for the open UDP sockets there that send to `server`. `client` stands in for a wildcard.
+    ListUdpFlows { netns: NetnsId, client: IpAddr, server: SocketAddr } -> Vec<Conntrack>;
 
     /// Watch these flows until the asker hangs up.
     Arm { watches: Vec<Watch> } -> bool;

@@ -1,6 +1,7 @@
 //! What a namespace's netfilter rules do to one packet.
 
 use std::net::SocketAddr;
+use std::ops::RangeInclusive;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -78,6 +79,9 @@ pub enum Action {
 pub struct Translation {
     pub kind: TranslationKind,
     pub to: SocketAddr,
+    /// The ports that the rule chooses from, if it names any.
+    #[serde(default)]
+    pub ports: Option<RangeInclusive<u16>>,
     pub rule: Rule,
     /// For a hostPort rule, the later ones that would also have taken the packet.
     pub shadowed: Vec<Translation>,

@@ -10,8 +10,8 @@ use crate::error::Context;
 use crate::netlink::{Attr, Attrs, Message, Request};
 use crate::{Host, Result, sys};
 
-const GET: u16 = (libc::NFNL_SUBSYS_CTNETLINK as u16) << 8 | 1;
-const NFGENMSG_LEN: usize = 4;
+pub(crate) const GET: u16 = (libc::NFNL_SUBSYS_CTNETLINK as u16) << 8 | 1;
+pub(crate) const NFGENMSG_LEN: usize = 4;
 
 const CTA_TUPLE_ORIG: u16 = 1;
 const CTA_TUPLE_REPLY: u16 = 2;
@@ -64,7 +64,7 @@ fn request(kind: u16, Flow { protocol, client, server }: Flow) -> Request {
     })
 }
 
-fn parse(message: Message<'_>) -> Option<Conntrack> {
+pub(crate) fn parse(message: Message<'_>) -> Option<Conntrack> {
     let attrs = message.attrs(NFGENMSG_LEN);
     let status = attrs.get(CTA_STATUS)?.be32()?;
     Some(Conntrack {

@@ -3,6 +3,7 @@
 //! Everything hangs off [`Host`]. Its methods block unless they are `async`.
 
 mod actor;
+mod capacity;
 mod changes;
 mod conntrack;
 mod daemon;
@@ -19,6 +20,7 @@ mod process;
 mod procfs;
 mod route;
 mod sys;
+mod tally;
 mod tc;
 mod topology;
 mod tunnel;

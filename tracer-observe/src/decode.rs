@@ -184,6 +184,7 @@ pub fn ending(ending: u8, answer: &raw::Segment, flow: Flow) -> Option<Ending> {
         ending::UNANSWERED => Ending::Unanswered,
         ending::REFUSED => Ending::Refused,
         ending::ICMP => Ending::Icmp(icmp_error(answer, flow)?),
+        ending::NO_PORT => Ending::NoPort,
         ending::DROPPED => Ending::Dropped,
         ending::RESET => Ending::Reset,
         _ => return None,

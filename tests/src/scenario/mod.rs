@@ -1,5 +1,6 @@
 //! One scenario: a Kubernetes namespace in a shared cluster, and changes to hosts that are undone at its end.
 
+mod background;
 mod call;
 mod expect;
 mod names;

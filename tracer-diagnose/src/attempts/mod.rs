@@ -1,5 +1,6 @@
 //! The attempts that a verdict rests on: probes, real traffic, predictions and past failures.
 
+mod lasting;
 pub mod lookup;
 pub mod past;
 pub mod probe;
@@ -40,6 +41,7 @@ impl Judged {
             },
             findings,
         };
+        findings::capacity::amend_path(&mut judged.attempt.path, &judged.findings);
         // Silence is no verdict on a datagram, nor is the end of what can be predicted.
         let is_lost =
             matches!(journey.stops[..], [Stop::Lost(Direction::Request)]) && journey.answer.is_none();

@@ -1,13 +1,15 @@
 //! Judges what the applications themselves sent.
 
 use jiff::SignedDuration;
+use tracer_evidence::net::Protocol;
 use tracer_evidence::packet::{Attempt, Ending, Event, Origin, Segment};
 use tracer_evidence::request::ListAttempts;
+use tracer_evidence::rules::Action;
 
-use super::Judged;
+use super::{Judged, lasting};
 use crate::client::Client;
 use crate::entrance;
-use crate::findings::Case;
+use crate::findings::{Case, capacity};
 use crate::inquiry::{Step, together};
 use crate::journey::follow::{self, Start};
 use crate::journey::predict::Predictor;
@@ -77,6 +79,9 @@ pub fn newest(predictor: Predictor) -> Step<Option<Judged>> {
 /// The newest real failure that a good probe does not disprove, if its cause is still there.
 pub fn standing_failure(predictor: Predictor) -> Step<Option<Judged>> {
     let attempts = recent(predictor)?;
+    if let Some(judged) = lasting::failure(predictor, &attempts)? {
+        return Ok(Some(judged));
+    }
     let Some((node, attempt)) = attempts.iter().find(|(_, attempt)| attempt.ending == Ending::Dropped) else {
         return Ok(None);
     };
@@ -95,7 +100,9 @@ pub fn standing_failure(predictor: Predictor) -> Step<Option<Judged>> {
     let still_holds = match (journey.stops.first(), judged.findings.first().map(|finding| finding.code)) {
         // The rules were evaluated as they are now.
         (Some(Stop::Filtered(filtered)), Some(Code::FirewallRule | Code::FirewallDefaultPolicy)) => {
-            filtered.culprit().is_some()
+            // A queue's reader has just let a datagram pass, and nothing shows that it dropped the other.
+            let is_udp = attempt.flow.protocol == Protocol::Udp;
+            filtered.culprit().is_some_and(|(_, action)| !(is_udp && matches!(action, Action::Queue { .. })))
         }
         (_, Some(Code::UdpBufferFull)) => {
             let server = journey.server.as_ref();
@@ -116,16 +123,25 @@ pub fn judge<'a>(predictor: Predictor<'_, 'a>, node: &str, attempt: &Attempt) ->
     Judged::of(Case { waited_out: true, ..Case::new(predictor, &journey) })
 }
 
-fn journey_of<'a>(predictor: Predictor<'_, 'a>, node: &str, attempt: &Attempt) -> Step<Journey<'a>> {
+pub(super) fn journey_of<'a>(
+    predictor: Predictor<'_, 'a>,
+    node: &str,
+    attempt: &Attempt,
+) -> Step<Journey<'a>> {
     let answer = match attempt.ending {
         Ending::Accepted => Some(Verdict::Ok),
         Ending::Refused => Some(Verdict::Refused),
+        Ending::NoPort => Some(Verdict::Unreachable),
         Ending::Reset => Some(Verdict::Reset),
         Ending::Icmp(error) => Some(icmp_symptom(attempt.flow.protocol, error)),
         Ending::Pending | Ending::Unanswered | Ending::Dropped => None,
     };
     let start = Start { node, flow: attempt.flow, round: 0, answer };
     let mut journey = follow::follow(predictor.inquiry, predictor.client, predictor.target, start)?;
+    if attempt.ending == Ending::NoPort {
+        journey.legs.truncate(1);
+        journey.stops = vec![capacity::NO_PORT];
+    }
     if attempt.ending == Ending::Reset {
         journey.stops = vec![Stop::AtServer { drop: None }];
     }

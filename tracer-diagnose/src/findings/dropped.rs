@@ -69,12 +69,13 @@ pub fn no_packet(case: Case, errno: i32, message: &str) -> Option<Finding> {
             "a cgroup program or security module forbids it",
             "ask the network plugin, or read `bpftool cgroup tree` and the audit log",
         ),
-        EADDRNOTAVAIL if case.client.address_for(address.ip()).is_some() => {
-            ("no source port is free", "reuse connections, or widen net.ipv4.ip_local_port_range")
-        }
         EADDRNOTAVAIL | ENETUNREACH if case.client.address_for(address.ip()).is_none() => {
             ("it has no address in that IP family", "dial an address of the other family")
         }
+        EADDRNOTAVAIL => (
+            "none of its addresses in that IP family is usable",
+            "read `ip address` in its network namespace, or dial an address of the other family",
+        ),
         EACCES | EINVAL | ENETUNREACH | EHOSTUNREACH => (
             "no usable route leads there",
             "add or mend the route; `ip route get` in its network namespace shows it",

@@ -2,6 +2,7 @@
 
 mod backends_mixed;
 mod bridge;
+pub mod capacity;
 mod checksum;
 pub mod code;
 pub mod dns;
@@ -149,6 +150,9 @@ fn causes(case: Case) -> Step<Vec<Finding>> {
         let unanswered = if case.journey.answer.is_none() { bridge::netfilter_off(case)? } else { None };
         return Ok(unanswered.into_iter().chain(network_policy::of_success(case)?).collect());
     };
+    if let Some(cause) = capacity::cause(case)? {
+        return Ok(vec![cause]);
+    }
     let mut findings = Vec::new();
     match state_behind(case)? {
         None => findings.extend(of_stop(case, first)?),

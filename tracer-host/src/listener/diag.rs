@@ -10,17 +10,17 @@ use super::{Found, waiting_state};
 use crate::netlink::{Attr, Message, Request, Socket, field};
 use crate::sys;
 
-const SOCK_DIAG_BY_FAMILY: u16 = 20;
+pub(super) const SOCK_DIAG_BY_FAMILY: u16 = 20;
 const INET_DIAG_SKMEMINFO: u16 = 7;
 const INET_DIAG_SKV6ONLY: u16 = 11;
-const REQUEST_LEN: usize = 56;
+pub(super) const REQUEST_LEN: usize = 56;
 
 // The layout of `struct inet_diag_msg`.
-const PORT: usize = 4;
-const ADDRESS: usize = 8;
+pub(super) const PORT: usize = 4;
+pub(super) const ADDRESS: usize = 8;
 const RECEIVE_QUEUE: usize = 56;
 const SEND_QUEUE: usize = 60;
-const INODE: usize = 68;
+pub(super) const INODE: usize = 68;
 const REPLY_LEN: usize = 72;
 
 pub(super) fn read(protocol: Protocol, family: u8) -> io::Result<Vec<Found>> {

@@ -1,6 +1,7 @@
 //! The sockets that wait for clients in a namespace, and who holds them.
 
 mod diag;
+mod ports;
 mod table;
 
 use std::collections::{HashMap, HashSet};

@@ -75,6 +75,32 @@ impl Socket {
         Err(io::Error::new(io::ErrorKind::Interrupted, "the table kept changing while it was read"))
     }
 
+    /// Visits at most `limit` objects of a table that may be huge and keep changing. Returns whether that was all.
+    ///
+    /// It takes the socket, since only closing that ends a dump early.
+    pub fn scan(
+        mut self,
+        request: &Request,
+        mut limit: usize,
+        mut visit: impl FnMut(Message<'_>),
+    ) -> io::Result<bool> {
+        let bytes = request.encode((libc::NLM_F_REQUEST | libc::NLM_F_DUMP) as u16, 0)?;
+        retry_on_intr(|| net::send(&self.fd, &bytes, SendFlags::empty()))?;
+        loop {
+            for message in Message::split(self.receive(RecvFlags::empty()).map_err(name_timeout)?) {
+                match i32::from(message.kind) {
+                    libc::NLMSG_ERROR | libc::NLMSG_DONE => return status(message).map(|()| true),
+                    libc::NLMSG_MIN_TYPE.. if limit == 0 => return Ok(false),
+                    libc::NLMSG_MIN_TYPE.. => {
+                        limit -= 1;
+                        visit(message);
+                    }
+                    _ => {}
+                }
+            }
+        }
+    }
+
     /// Passes on the notifications that wait, without blocking. `ENOBUFS` means that some were missed.
     pub fn drain(&mut self, mut visit: impl FnMut(Message<'_>)) -> io::Result<()> {
         for _ in 0..MAX_DRAINED {

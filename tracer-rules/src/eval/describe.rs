@@ -71,6 +71,7 @@ impl Describer<'_> {
         let describe = |each: &Translated| Translation {
             kind: each.kind,
             to: each.to,
+            ports: each.ports.clone(),
             rule: self.trail(&each.by),
             shadowed: self.translations(&each.shadowed),
         };

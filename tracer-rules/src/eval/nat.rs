@@ -86,7 +86,7 @@ impl Run<'_> {
             }
         };
 
-        let mut translated = self.translated(chain, index, nat, to);
+        let mut translated = Translated { ports: target.ports, ..self.translated(chain, index, nat, to) };
         if !source && is_host_port(chain) {
             translated.shadowed = self.shadowed(&translated)?;
         }
@@ -105,7 +105,7 @@ impl Run<'_> {
             NatKind::Destination => TranslationKind::Destination,
             NatKind::Redirect => TranslationKind::Redirect,
         };
-        Translated { kind, to, by: self.trail(chain, Some(index), None), shadowed: Vec::new() }
+        Translated { kind, to, ports: None, by: self.trail(chain, Some(index), None), shadowed: Vec::new() }
     }
 
     fn target(&mut self, table: &Arc<Table>, nat: &Nat) -> Result<Option<Target>, Halt> {

@@ -1,6 +1,7 @@
 //! The state of a packet on one path, and how that path ends.
 
 use std::net::SocketAddr;
+use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -43,6 +44,7 @@ pub struct Trail {
 pub struct Translated {
     pub kind: TranslationKind,
     pub to: SocketAddr,
+    pub ports: Option<RangeInclusive<u16>>,
     pub by: Trail,
     pub shadowed: Vec<Translated>,
 }

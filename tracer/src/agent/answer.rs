@@ -159,6 +159,13 @@ impl Agent {
                 ask.answer(self.host.sysctl(node, &ask.name))
             }
             Request::GetConntrack(ask) => ask.answer(self.conntrack(ask.flow)?),
+            Request::ListUdpFlows(ask) => {
+                ask.answer(self.host.udp_flows(self.own(ask.netns)?, ask.client, ask.server)?)
+            }
+            Request::GetPressure(ask) => ask.answer(self.pressure(ask.since)?),
+            Request::CountConntrack(_) | Request::CountNeighbours(_) | Request::CountPorts(_) => {
+                self.count(&request)?
+            }
             Request::GetVirtualServer(ask) => {
                 ask.answer(self.host.virtual_server(ask.protocol, ask.address)?)
             }
@@ -211,7 +218,7 @@ impl Agent {
     }
 
     /// An agent looks only into its own node's namespaces, whoever asks.
-    fn own(&self, netns: NetnsId) -> Result<NetnsId> {
+    pub(super) fn own(&self, netns: NetnsId) -> Result<NetnsId> {
         let is_own = self.topology().sandboxes.iter().any(|sandbox| sandbox.netns == netns);
         ensure!(is_own, "network namespace {} is gone, or is not on this node", netns.0);
         Ok(netns)

@@ -1,6 +1,7 @@
 //! The agent: starts each source of evidence, and keeps going without those that cannot start.
 
 mod answer;
+mod capacity;
 mod failures;
 mod gather;
 mod locate;
@@ -77,6 +78,7 @@ struct Agent {
     host: Arc<Host>,
     topology: RwLock<Arc<Topology>>,
     rules: Rules,
+    capacity: capacity::Capacity,
     /// A source that could not start holds the reason.
     observer: Result<Observer, String>,
     /// `None` without Kubernetes.
@@ -141,6 +143,7 @@ impl Agent {
             probes: options.probes,
             topology: RwLock::default(),
             rules: Rules::new(Arc::clone(&host)),
+            capacity: capacity::Capacity::default(),
             host,
             observer,
             cluster,
@@ -149,6 +152,7 @@ impl Agent {
             lookups: Lookups::new(options.dns_names),
         });
         agent.rescan().await?;
+        tokio::spawn(capacity::follow_counters(Arc::clone(&agent)));
         tokio::spawn(upkeep::follow_pods(Arc::clone(&agent), changes));
         tokio::spawn(upkeep::follow_rules(Arc::clone(&agent)));
         tokio::spawn(failures::run(Arc::clone(&agent), seen, notices));

@@ -76,7 +76,8 @@ impl Folder {
         let memory = if flow.protocol == Protocol::Tcp { RETRIES } else { ECHO };
         fold.flows.retain(|(_, seen)| now - *seen < memory);
         // A hairpin that worked is told of once, so its flow comes again only with the count of others.
-        if !accepted && fold.flows.iter().any(|(known, _)| *known == flow) {
+        // Connections that got no port all have the same flow.
+        if !accepted && flow.client.port() != 0 && fold.flows.iter().any(|(known, _)| *known == flow) {
             failure.count = failure.count.saturating_sub(1);
         } else {
             fold.flows.insert(0, (flow, now));

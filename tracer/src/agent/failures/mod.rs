@@ -16,8 +16,8 @@ use anyhow::Result;
 use tokio::sync::{Semaphore, broadcast, mpsc};
 use tokio::time::{Instant, sleep_until};
 use tracer_evidence::Timestamp;
-use tracer_evidence::net::Flow;
 use tracer_evidence::packet::{Attempt, Failure};
+use tracer_evidence::probe::Probe;
 use tracer_evidence::request::ListAttempts;
 use tracer_evidence::snapshot::Snapshot;
 use tracer_host::Dial;
@@ -42,7 +42,7 @@ pub struct Failures {
     journal: Mutex<Journal>,
     live: broadcast::Sender<Feed>,
     notices: mpsc::Sender<Failure>,
-    probes: Mutex<VecDeque<(Flow, Instant)>>,
+    probes: Mutex<VecDeque<(Probe, Instant)>>,
 }
 
 /// Who saw a failure.
@@ -88,24 +88,24 @@ impl Failures {
     pub fn as_probes(&self, dial: impl FnOnce() -> Result<Vec<Dial>>) -> Result<Vec<Dial>> {
         let mut probes = lock(&self.probes);
         let dials = dial()?;
-        probes.extend(dials.iter().map(|dial| (dial.probe().flow, Instant::now())));
+        probes.extend(dials.iter().map(|dial| (dial.probe(), Instant::now())));
         let excess = probes.len().saturating_sub(MAX_PROBES);
         probes.drain(..excess);
         Ok(dials)
     }
 
-    fn is_probe(&self, flow: Flow) -> bool {
+    fn is_probe(&self, attempt: &Attempt) -> bool {
         let probes = lock(&self.probes);
         probes
             .iter()
             .rev()
             .take_while(|(_, sent)| sent.elapsed() < PROBE_MEMORY)
-            .any(|(probe, _)| *probe == flow)
+            .any(|(probe, _)| probe.is(attempt))
     }
 
     /// What the kernel saw, without probes, and with the drops that other nodes told of.
     pub fn real_attempts(&self, mut seen: Vec<Attempt>, ask: &ListAttempts) -> Vec<Attempt> {
-        seen.retain(|attempt| !self.is_probe(attempt.flow));
+        seen.retain(|attempt| !self.is_probe(attempt));
         for recorded in self.journal().attempts(ask) {
             if !seen.iter().any(|attempt| attempt.flow == recorded.flow && attempt.at >= recorded.at) {
                 seen.push(recorded);
@@ -132,7 +132,7 @@ pub async fn run(
         };
         let arrived = arrived.filter(|(failure, _)| !agent.host.is_own_query(failure.attempt.flow));
         if let Some((failure, witness)) =
-            arrived.filter(|(failure, _)| !agent.failures.is_probe(failure.attempt.flow))
+            arrived.filter(|(failure, _)| !agent.failures.is_probe(&failure.attempt))
         {
             folder.add(Instant::now(), failure, witness);
         }

@@ -1,0 +1,97 @@
+//! A UDP socket that outlives the pod it was sent to.
+
+use tracer_tests::host::Daemon;
+
+use crate::prelude::*;
+
+const STALE: &str = "conntrack-stale-udp";
+
+/// `shopper` streams to `meter-0` through Service `meter`. Returns the stream.
+fn streaming(s: &Scenario) -> Result<Daemon> {
+    s.start(Pod::server("meter-0", NODE2, 7180))?;
+    // The stream must not use up the errors that other calls are due.
+    s.inside("meter-0", "sysctl -qw net.ipv4.icmp_ratemask=0")?;
+    s.service("meter", json!({"ports": [{"port": 7100, "targetPort": 7180, "protocol": "UDP"}]}))?;
+    s.call("shopper", "meter:7100/udp").works()?;
+    let stream = s.run_beside("shopper", "stream meter:7100")?;
+    stream.await_verdict("ok")?;
+    Ok(stream)
+}
+
+/// Replaces `meter-0` as if its rule outlasted kube-proxy's clearing of conntrack, so the stream makes its entry anew.
+fn replace_the_pod(s: &Scenario, stream: &Daemon) -> Result<()> {
+    let (service, old) = (s.cluster_ip("meter")?, s.pod("meter-0")?.address.v4);
+    let hook = "type nat hook prerouting priority -110;";
+    s.add_table(
+        NODE1,
+        "ip lag",
+        &format!("chain old {{ {hook} ip daddr {service} udp dport 7100 dnat to {old}:7180; }}"),
+    )?;
+    s.start(Pod::server("meter-1", NODE2, 7180))?;
+    s.patch("pods/meter-0", json!({"metadata": {"labels": {"app": "retired"}}}))?;
+    s.settle()?;
+    s.pause_proxy(NODE1)?;
+    // The first of these may have been sent before the pause.
+    stream.await_verdict("ok")?;
+    stream.await_verdict("ok")?;
+    s.on(NODE1, "nft flush chain ip lag old").map(drop)
+}
+
+/// Runs the command that the report suggests.
+fn apply_the_fix(s: &Scenario, report: Option<Report>) -> Result<()> {
+    let fix = report.as_ref().and_then(|report| report.findings()[0]["fix"].as_str()?.lines().last());
+    s.on(NODE1, fix.unwrap_or("conntrack -D -p udp --orig-port-dst 7100")).map(drop)
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_entry_leads_to_a_pod_that_is_gone() -> Result<()> {
+    let s = Scenario::healthy()?;
+    let stream = streaming(&s)?;
+    let (old, call) = (s.pod("meter-0")?.address.v4, s.call("shopper", "meter:7100/udp"));
+    replace_the_pod(&s, &stream)?;
+    // The entry is old, and harmless while the pod still answers.
+    call.gives(success().without(STALE))?;
+
+    // With the link down first, no datagram is refused while the pod ends.
+    s.inside("meter-0", "ip link set eth0 down")?;
+    s.remove("meter-0")?;
+    stream.await_verdict("timeout")?;
+    let stale =
+        fault("intermittent", STALE).names(&[&old, "meter-0", &s.pod("meter-1")?.address.v4]).on(NODE1);
+    apply_the_fix(&s, call.is_explained_as(&stale.fix_names(&["conntrack -D"]))?)?;
+    stream.await_verdict("ok")?;
+    call.works()
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_entry_leads_to_a_pod_that_has_stopped_serving() -> Result<()> {
+    let s = Scenario::healthy()?;
+    let stream = streaming(&s)?;
+    replace_the_pod(&s, &stream)?;
+    let tail = s.has_tracer().then(|| Tail::start(s.cluster().host(NODE2), "")).transpose()?;
+    s.serve("meter-0", "--port 7255")?;
+    stream.await_verdict("refused")?;
+    s.with_logs(tail.map(|tail| tail.await_code(STALE)).transpose())?;
+    let call = s.call("shopper", "meter:7100/udp");
+    apply_the_fix(&s, call.is_explained_as(&fault("intermittent", STALE).names(&["meter-0"]).on(NODE1))?)?;
+    stream.await_verdict("ok")?;
+    call.works()
+}
+
+#[test]
+#[ignore = "needs root"]
+fn stale_rules_are_not_blamed_on_the_entry() -> Result<()> {
+    let s = Scenario::healthy()?;
+    let stream = streaming(&s)?;
+    s.pause_proxy(NODE1)?;
+    s.start(Pod::server("meter-1", NODE2, 7180))?;
+    s.patch("pods/meter-0", json!({"metadata": {"labels": {"app": "retired"}}}))?;
+    s.settle()?;
+    s.serve("meter-0", "--port 7255")?;
+    stream.await_verdict("refused")?;
+    s.call("shopper", "meter:7100/udp")
+        .gives(fault("refused", "service-rules-stale").without(STALE))
+        .map(drop)
+}

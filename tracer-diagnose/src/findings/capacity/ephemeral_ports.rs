@@ -1,0 +1,86 @@
+//! `connect` finds no free source port, so no packet is sent.
+
+use tracer_evidence::capacity::PortUse;
+use tracer_evidence::net::Protocol;
+use tracer_evidence::request::CountPorts;
+
+use super::Case;
+use crate::inquiry::Step;
+use crate::journey::Stop;
+use crate::report::{Basis, Code, Finding};
+use crate::words::list;
+
+const EAGAIN: i32 = 11;
+const EADDRNOTAVAIL: i32 = 99;
+/// The widest range that leaves the well-known ports alone.
+const WIDEST: &str = "1024 65535";
+
+/// What `connect` tells an application that the kernel found no TCP port for.
+pub const NO_PORT: Stop<'static> =
+    Stop::NoPacket { errno: EADDRNOTAVAIL, message: "Cannot assign requested address" };
+
+pub fn exhausted(case: Case) -> Step<Option<Finding>> {
+    let flow = case.journey.flow;
+    let wanted = if flow.protocol == Protocol::Tcp { EADDRNOTAVAIL } else { EAGAIN };
+    let Some(&Stop::NoPacket { errno, message }) = case.journey.stops.first() else { return Ok(None) };
+    if errno != wanted {
+        return Ok(None);
+    }
+    let node = case.node();
+    let ports = match case.client.place {
+        Some(place) => {
+            case.inquiry.ask(node, CountPorts { netns: place.sandbox.netns, protocol: flow.protocol })?
+        }
+        None => None,
+    };
+    // IPv6 gives the same error while the client has no usable address.
+    let has_address = flow.server.is_ipv4() || !flow.client.ip().is_unspecified();
+    if !has_address && ports.is_none_or(|ports| ports.taken * 2 < ports.range.len() as u64) {
+        return Ok(None);
+    }
+    let title = format!("{} has no source port left for a connection to {}", case.client.label, flow.server);
+    let finding = Finding::error(Code::EphemeralPortsExhausted, Basis::Observed, title)
+        .on(node)
+        .because(format!("connect() failed before any packet was sent: {message}."))
+        .because_all(ports.into_iter().flat_map(|ports| usage(ports, flow.protocol)));
+    let mostly_closed = ports.is_some_and(|ports| ports.closed * 2 > ports.taken);
+    let cure =
+        if mostly_closed { "reuse its connections" } else { "close the connections that it no longer needs" };
+    let finding = finding.fix(format!("have the client {cure}, or widen the range:"));
+    Ok(Some(if case.client.pod.is_some() && case.client.is_sandboxed() {
+        finding.run(format!(
+            "securityContext: {{sysctls: [{{name: net.ipv4.ip_local_port_range, value: \"{WIDEST}\"}}]}}"
+        ))
+    } else {
+        finding.run(format!("sysctl -w net.ipv4.ip_local_port_range='{WIDEST}'"))
+    }))
+}
+
+fn usage(ports: &PortUse, protocol: Protocol) -> Vec<String> {
+    let at_least = if ports.complete { "" } else { "at least " };
+    let mut lines = vec![format!(
+        "Its ip_local_port_range is {}-{}, and {protocol} sockets hold {at_least}{} of those {} ports.",
+        ports.range.start(),
+        ports.range.end(),
+        ports.taken,
+        ports.range.len()
+    )];
+    if !ports.reserved.is_empty() {
+        lines.push(format!("ip_local_reserved_ports sets aside {}.", ports.reserved));
+    }
+    if !ports.servers.is_empty() {
+        let servers = list(ports.servers.iter().map(|(server, count)| format!("{count} to {server}")));
+        lines.push(format!("The most connections: {servers}."));
+    }
+    if ports.closed > 0 {
+        lines.push(format!(
+            "{} of its sockets are closed, and keep their port for a minute (TIME_WAIT).",
+            ports.closed
+        ));
+    }
+    if !ports.processes.is_empty() {
+        let processes = ports.processes.iter().map(|it| format!("{} (process {})", it.command, it.pid));
+        lines.push(format!("The open ones belong to {}.", list(processes)));
+    }
+    lines
+}

@@ -1,0 +1,135 @@
+//! How full the conntrack and neighbour tables are, and who fills them.
+
+use tracer_evidence::capacity::{Census, Fill, Neighbours, PortPool, Refusals};
+use tracer_evidence::net::NetnsId;
+
+use crate::conntrack::{self, NFGENMSG_LEN};
+use crate::error::Context;
+use crate::netlink::{Attr, Message, Request, Socket, field};
+use crate::tally::Tally;
+use crate::{Host, Result, procfs, sys};
+
+/// The kernel lists entries in the order of their hashes, so the first ones are a fair sample.
+const MAX_SAMPLED_ENTRIES: usize = 32_768;
+/// A pool's entries must all be counted, so more is read for that.
+const MAX_SEARCHED_ENTRIES: usize = 524_288;
+/// For each namespace.
+const MAX_NEIGHBOURS: usize = 16_384;
+
+const GET_STATS_CPU: u16 = (libc::NFNL_SUBSYS_CTNETLINK as u16) << 8 | 4;
+const CTA_STATS_INSERT_FAILED: u16 = 9;
+const CTA_STATS_DROP: u16 = 10;
+
+const NDTMSG_LEN: usize = 4;
+const NDTA_THRESH3: u16 = 4;
+const NDTA_CONFIG: u16 = 5;
+const NDTA_STATS: u16 = 7;
+const NDMSG_LEN: usize = 12;
+// Offsets in `struct ndt_config`, `struct ndt_stats` and `struct ndmsg`.
+const CONFIG_ENTRIES: usize = 4;
+const STATS_TABLE_FULLS: usize = 80;
+const NEIGHBOUR_STATE: usize = 8;
+
+struct NeighbourTable {
+    fill: Fill,
+    overflows: u64,
+}
+
+/// These read the agent's own namespace, which is the node's.
+impl Host {
+    /// `None` while conntrack is not loaded.
+    pub fn conntrack_fill(&self) -> Option<Fill> {
+        let number = |name| procfs::read(format!("/proc/sys/net/netfilter/{name}"))?.trim().parse().ok();
+        Some(Fill { entries: number("nf_conntrack_count")?, limit: number("nf_conntrack_max")? })
+    }
+
+    pub fn refusals(&self) -> Result<Refusals> {
+        let mut refusals = Refusals::default();
+        for family in [sys::AF_INET, sys::AF_INET6] {
+            refusals.neighbour_overflows += self.neighbour_table(family)?.map_or(0, |table| table.overflows);
+        }
+        // Asking would load the module.
+        if self.conntrack_fill().is_none() {
+            return Ok(refusals);
+        }
+        let of_cpu = |message: Message<'_>| {
+            let counter = |kind| message.attrs(NFGENMSG_LEN).get(kind).and_then(Attr::be32).map(u64::from);
+            counter(CTA_STATS_DROP).zip(counter(CTA_STATS_INSERT_FAILED))
+        };
+        let cpus = self.netfilter()?.dump(&Request::new(GET_STATS_CPU, &[0; NFGENMSG_LEN]), of_cpu);
+        for (drops, failed_inserts) in cpus.context("read conntrack's counters")? {
+            refusals.conntrack_drops += drops;
+            refusals.failed_inserts += failed_inserts;
+        }
+        Ok(refusals)
+    }
+
+    /// Counts the entries of one pool, or else all that have ports.
+    pub fn conntrack_census(&self, pool: Option<PortPool>) -> Result<Census> {
+        if self.conntrack_fill().is_none() {
+            return Ok(Census { complete: true, ..Census::default() });
+        }
+        let (family, limit) =
+            pool.map_or((0, MAX_SAMPLED_ENTRIES), |pool| (sys::family(pool.source), MAX_SEARCHED_ENTRIES));
+        let (mut entries, mut clients, mut servers) = (0, Tally::new(), Tally::new());
+        let count = |message: Message<'_>| {
+            let Some(entry) = conntrack::parse(message) else { return };
+            if pool.is_none_or(|pool| pool.holds(entry.translated)) {
+                entries += 1;
+                clients.add(entry.original.client.ip());
+                servers.add(entry.translated.server);
+            }
+        };
+        let complete = (self.netfilter()?)
+            .scan(&Request::new(conntrack::GET, &[family, 0, 0, 0]), limit, count)
+            .context("read the conntrack table")?;
+        Ok(Census { entries, clients: clients.largest(), servers: servers.largest(), complete })
+    }
+
+    /// `None` if the kernel lacks that IP family. Namespaces that are gone are left out.
+    pub fn neighbours(&self, ipv6: bool, namespaces: &[NetnsId]) -> Result<Option<Neighbours>> {
+        let family = if ipv6 { sys::AF_INET6 } else { sys::AF_INET };
+        let Some(table) = self.neighbour_table(family)? else { return Ok(None) };
+        let mut header = [0; NDMSG_LEN];
+        header[0] = family;
+        let mut holders = Tally::new();
+        for &netns in namespaces {
+            let Ok(socket) = self.netlink(netns, libc::NETLINK_ROUTE) else { continue };
+            let count = |message: Message<'_>| {
+                // Permanent entries do not count against the limit.
+                let state = field(message.payload, NEIGHBOUR_STATE).map(u16::from_ne_bytes);
+                if state.is_some_and(|state| state & libc::NUD_PERMANENT == 0) {
+                    holders.add(netns);
+                }
+            };
+            socket
+                .scan(&Request::new(libc::RTM_GETNEIGH, &header), MAX_NEIGHBOURS, count)
+                .context("list neighbours")?;
+        }
+        Ok(Some(Neighbours { fill: table.fill, holders: holders.largest() }))
+    }
+
+    /// The limit is a sysctl of the first namespace only, but netlink gives it in any.
+    fn neighbour_table(&self, family: u8) -> Result<Option<NeighbourTable>> {
+        let mut table = None;
+        let request = Request::new(libc::RTM_GETNEIGHTBL, &[family, 0, 0, 0]);
+        // The table comes first, and then each interface's settings.
+        (self.netlink(self.node(), libc::NETLINK_ROUTE)?)
+            .scan(&request, 1, |message| table = parse_table(message))
+            .context("read the neighbour table's size")?;
+        Ok(table)
+    }
+
+    fn netfilter(&self) -> Result<Socket> {
+        self.netlink(self.node(), libc::NETLINK_NETFILTER)
+    }
+}
+
+fn parse_table(message: Message<'_>) -> Option<NeighbourTable> {
+    let attrs = message.attrs(NDTMSG_LEN);
+    let entries = u32::from_ne_bytes(field(attrs.get(NDTA_CONFIG)?.value, CONFIG_ENTRIES)?);
+    Some(NeighbourTable {
+        fill: Fill { entries: entries.into(), limit: attrs.get(NDTA_THRESH3)?.u32()?.into() },
+        overflows: u64::from_ne_bytes(field(attrs.get(NDTA_STATS)?.value, STATS_TABLE_FULLS)?),
+    })
+}

@@ -1,0 +1,121 @@
+//! Who uses a namespace's ephemeral ports.
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::ops::RangeInclusive;
+
+use tracer_evidence::capacity::PortUse;
+use tracer_evidence::host::Process;
+use tracer_evidence::net::{Flow, NetnsId, Protocol};
+use tracer_evidence::packet::Conntrack;
+
+use super::diag::{ADDRESS, INODE, PORT, REQUEST_LEN, SOCK_DIAG_BY_FAMILY};
+use crate::error::Context;
+use crate::netlink::{Message, Request, field};
+use crate::tally::Tally;
+use crate::{Host, Result, sys};
+
+/// For each IP family.
+const MAX_SOCKETS: usize = 131_072;
+/// How many open sockets are traced to their process.
+const MAX_TRACED: usize = 1024;
+/// How many UDP sockets are looked up in conntrack.
+const MAX_FLOWS: usize = 64;
+
+// Further offsets in `struct inet_diag_msg`.
+const STATE: usize = 1;
+const PEER_PORT: usize = 6;
+const PEER_ADDRESS: usize = 24;
+const TCP_TIME_WAIT: u8 = 6;
+
+struct Used {
+    own: SocketAddr,
+    peer: SocketAddr,
+    is_closed: bool,
+    inode: u64,
+}
+
+impl Host {
+    pub fn port_use(&self, netns: NetnsId, protocol: Protocol) -> Result<PortUse> {
+        let range = self.sysctl(netns, "net/ipv4/ip_local_port_range").as_deref().and_then(parse_range);
+        let range = range.ok_or(io::Error::from(io::ErrorKind::NotFound)).context("read the port range")?;
+        let (mut ports, mut inodes, mut servers) = (HashSet::new(), HashSet::new(), Tally::new());
+        let mut closed = 0;
+        let complete = self.each_socket(netns, protocol, |used| {
+            if !range.contains(&used.own.port()) {
+                return;
+            }
+            ports.insert(used.own.port());
+            closed += u64::from(used.is_closed);
+            if used.peer.port() != 0 {
+                servers.add(used.peer);
+            }
+            if used.inode != 0 && inodes.len() < MAX_TRACED {
+                inodes.insert(used.inode);
+            }
+        })?;
+        Ok(PortUse {
+            range,
+            reserved: self.sysctl(netns, "net/ipv4/ip_local_reserved_ports").unwrap_or_default(),
+            taken: ports.len() as u64,
+            closed,
+            servers: servers.largest(),
+            processes: busiest(super::owners(netns, inodes)),
+            complete,
+        })
+    }
+
+    /// The node's conntrack entries for the open UDP sockets in `netns` that have sent to `server`.
+    pub fn udp_flows(&self, netns: NetnsId, client: IpAddr, server: SocketAddr) -> Result<Vec<Conntrack>> {
+        let (mut connected, mut unconnected) = (Vec::new(), Vec::new());
+        self.each_socket(netns, Protocol::Udp, |Used { own, peer, .. }| match peer.port() {
+            0 if own.ip().is_unspecified() => unconnected.push(SocketAddr::new(client, own.port())),
+            0 => unconnected.push(own),
+            _ => connected.extend((peer == server).then_some(own)),
+        })?;
+        let entry = |client| self.conntrack(self.node(), Flow { protocol: Protocol::Udp, client, server });
+        let sockets = connected.into_iter().chain(unconnected).take(MAX_FLOWS);
+        sockets.filter_map(|client| entry(client).transpose()).collect()
+    }
+
+    /// Returns whether every socket was visited.
+    fn each_socket(&self, netns: NetnsId, protocol: Protocol, mut visit: impl FnMut(Used)) -> Result<bool> {
+        let mut complete = true;
+        for family in [sys::AF_INET, sys::AF_INET6] {
+            let mut header = [0; REQUEST_LEN];
+            // The last four bytes ask for sockets in every state.
+            header[..8].copy_from_slice(&[family, protocol.number(), 0, 0, 0xff, 0xff, 0xff, 0xff]);
+            let each = |message: Message<'_>| parse(family, message).into_iter().for_each(&mut visit);
+            complete &= (self.netlink(netns, libc::NETLINK_SOCK_DIAG)?)
+                .scan(&Request::new(SOCK_DIAG_BY_FAMILY, &header), MAX_SOCKETS, each)
+                .context("list sockets")?;
+        }
+        Ok(complete)
+    }
+}
+
+fn busiest(owners: HashMap<u64, Process>) -> Vec<Process> {
+    let mut sockets = Tally::new();
+    owners.values().for_each(|process| sockets.add(process.pid));
+    let process = |(pid, _)| owners.values().find(|process| process.pid == pid).cloned();
+    sockets.largest().into_iter().filter_map(process).collect()
+}
+
+fn parse_range(text: &str) -> Option<RangeInclusive<u16>> {
+    let (first, last) = text.split_once(char::is_whitespace)?;
+    Some(first.parse().ok()?..=last.trim().parse().ok()?)
+}
+
+fn parse(family: u8, message: Message<'_>) -> Option<Used> {
+    let end = |address: usize, port| {
+        let ip = sys::address(family, message.payload.get(address..)?)?.to_canonical();
+        Some(SocketAddr::new(ip, u16::from_be_bytes(field(message.payload, port)?)))
+    };
+    Some(Used {
+        own: end(ADDRESS, PORT)?,
+        peer: end(PEER_ADDRESS, PEER_PORT)?,
+        is_closed: *message.payload.get(STATE)? == TCP_TIME_WAIT,
+        inode: u32::from_ne_bytes(field(message.payload, INODE)?).into(),
+    })
+}

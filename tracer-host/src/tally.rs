@@ -1,0 +1,26 @@
+//! Counts things by a key, to name the largest.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+/// How many of the largest are named.
+const MAX_NAMED: usize = 5;
+
+pub struct Tally<K>(BTreeMap<K, u64>);
+
+impl<K: Ord> Tally<K> {
+    pub fn new() -> Self {
+        Self(BTreeMap::new())
+    }
+
+    pub fn add(&mut self, key: K) {
+        *self.0.entry(key).or_default() += 1;
+    }
+
+    pub fn largest(self) -> Vec<(K, u64)> {
+        let mut counts = Vec::from_iter(self.0);
+        counts.sort_by_key(|(_, count)| Reverse(*count));
+        counts.truncate(MAX_NAMED);
+        counts
+    }
+}
