@@ -23,6 +23,7 @@ mod dual_stack;
 mod firewall_managers;
 mod firewalls;
 mod forms;
+mod full_tables;
 mod guest;
 mod hairpin_events;
 mod hairpins;

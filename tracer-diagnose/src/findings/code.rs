@@ -79,6 +79,8 @@ codes! {
     AddressUnowned = "address-unowned": "No pod or Service holds that address of the cluster.",
     LostBetweenNodes = "lost-between-nodes": "One node sent the packet, and the other never saw it.",
     LostOutside = "lost-outside": "The packet left the cluster, and a refusal or nothing came back.",
+    NeighbourTableFull = "neighbour-table-full": "The ARP or IPv6 neighbour table, which a node shares with its pods, is full.",
+    ConntrackTableFull = "conntrack-table-full": "The node's conntrack table is full.",
     ConntrackStaleUdp = "conntrack-stale-udp": "An old conntrack entry keeps sending a UDP flow to a pod that is gone.",
     ConntrackInsertFailed = "conntrack-insert-failed": "Two packets raced for one conntrack entry, as in a lookup that takes five seconds.",
     SnatPortsExhausted = "snat-ports-exhausted": "NAT on the node has no free source port for that destination.",

@@ -2,6 +2,7 @@
 
 mod clash;
 mod ephemeral_ports;
+mod full_tables;
 mod stale_udp;
 
 use std::net::{IpAddr, SocketAddr};
@@ -24,7 +25,13 @@ pub fn cause(case: Case) -> Step<Option<Finding>> {
     if case.journey.basis != Basis::Observed {
         return Ok(None);
     }
-    case.first_of(&[ephemeral_ports::exhausted, stale_udp::cause, clash::cause])
+    case.first_of(&[
+        ephemeral_ports::exhausted,
+        stale_udp::cause,
+        full_tables::conntrack,
+        full_tables::neighbours,
+        clash::cause,
+    ])
 }
 
 /// Whether a probe may pass while this cause stops other packets. Each check reads the present state.
@@ -42,6 +49,7 @@ pub fn amend_path(path: &mut [Hop], findings: &[Finding]) {
 
 fn conntrack_drop(code: Code) -> Option<&'static str> {
     match code {
+        Code::ConntrackTableFull => Some("its table is full"),
         Code::SnatPortsExhausted => Some("no source port is free"),
         Code::ConntrackInsertFailed => Some("another packet took the entry"),
         _ => None,
