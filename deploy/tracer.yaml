@@ -159,7 +159,7 @@ spec:
                 - NET_RAW # read legacy iptables
                 - NET_BROADCAST # hear of address changes inside pods
                 - SYS_PTRACE # open other processes' namespaces and root directories
-                - DAC_READ_SEARCH # read a pod's hosts and resolv.conf, whoever owns them
+                - DAC_READ_SEARCH # read a pod's resolver files and the node's CNI configuration, whoever owns them
                 - SETUID # probe as the pod's user
                 - SETGID
                 - SYSLOG # name the kernel function that dropped a packet

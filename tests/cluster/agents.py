@@ -46,6 +46,21 @@ def tail_shows(lab: Lab, call: Call) -> bool:
     return any(line["code"] == call.code and f"{lab.ns}/{call.src}" in str(line["src"]) for line in lines)
 
 
+def judge_check() -> list[str]:
+    """Say what is wrong with `tracer check` on a healthy cluster."""
+    done = tracer("check", "-o", "json")
+    report = json.loads(done.stdout)
+    worked = {(cell["from"], cell["goal"]) for cell in report["cells"] if cell["state"] == "ok"}
+    wanted = {(node, goal) for node in NODE_IP for goal in ("pod", "service", "dns")}
+    faults = [f"check does not pass {goal} from {node}" for node, goal in sorted(wanted - worked)]
+    faults += [f"check raises {each['code']}" for each in report["findings"]]
+    if done.returncode:
+        faults.append(f"check exits with {done.returncode}")
+    if faults:
+        print(tracer("check").stdout)
+    return faults
+
+
 def print_text(lab: Lab, call: Call) -> None:
     done = explain(lab, call, "text")
     print(done.stdout + done.stderr)

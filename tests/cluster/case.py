@@ -24,6 +24,7 @@ class Call:
     also: str | None = None  # another finding that must be there
     witness: str | None = None  # the pod that makes the real call, where `src` cannot
     tailed: bool = False  # `tracer tail` must show the failure too
+    sound: bool = False  # `tracer check` must find the whole network sound
 
     def judge(self, status: int, report: Any) -> list[str]:
         """Say what is wrong with a report on the broken call."""

@@ -28,6 +28,8 @@ def judge_broken(lab: Lab, call: Call) -> list[str]:
     # Tail comes first, so that it can only have seen the real client and not a probe.
     missed = call.tailed and not until(lambda: agents.tail_shows(lab, call), 10)
     faults = call.judge(*agents.report(lab, call)) + (["tail does not show it"] if missed else [])
+    if call.sound:
+        faults += agents.judge_check()
     if faults:
         agents.print_text(lab, call)
     return faults

@@ -14,6 +14,7 @@ mod beyond_nodes;
 mod capacity;
 mod captures;
 mod causes;
+mod check;
 mod checksums;
 mod dns_names;
 mod dns_paths;

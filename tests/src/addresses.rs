@@ -11,6 +11,8 @@ pub struct Machine {
 pub const FABRIC: Machine = Machine { name: "fabric", number: 1 };
 pub const NODE1: Machine = Machine { name: "node1", number: 21 };
 pub const NODE2: Machine = Machine { name: "node2", number: 22 };
+/// It is there only in a scenario that adds it.
+pub const NODE3: Machine = Machine { name: "node3", number: 23 };
 /// A client or server beyond the cluster.
 pub const OUTSIDE: Machine = Machine { name: "outside", number: 200 };
 pub const NODES: [Machine; 2] = [NODE1, NODE2];

@@ -32,7 +32,10 @@ pub fn investigate(inquiry: &Inquiry) -> Step<Report> {
             if is_past && judged.is_empty() {
                 inquiry.blind_spot("no failure of this pair is on record since then".to_owned());
             }
+            // How nodes are set up now says nothing of the past.
+            let differs = if is_past { None } else { findings::node_differs::of_replicas(inquiry, &judged)? };
             let mut report = report(inquiry, &pair.src.to_string(), &pair.dst.to_string(), judged, is_past);
+            report.findings.extend(differs);
             if matches!(pair.dst, Dst::Name(_)) && report.verdict == Verdict::Ok {
                 report.not_tested = vec!["connections".to_owned()];
             }

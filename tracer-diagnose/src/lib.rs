@@ -4,6 +4,7 @@
 //! each request that has no answer yet. So a check asks for what it needs where it needs it.
 
 mod attempts;
+pub mod check;
 mod client;
 mod entrance;
 mod findings;

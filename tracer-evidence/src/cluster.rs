@@ -207,6 +207,8 @@ pub struct Node {
     /// Internal ones first.
     pub addresses: Vec<IpAddr>,
     pub pod_ranges: Vec<IpNet>,
+    /// Its labels that name a pool, a zone or a kind of machine.
+    pub groups: Labels,
     pub ready: bool,
 }
 

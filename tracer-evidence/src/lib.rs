@@ -17,6 +17,7 @@ pub mod question;
 pub mod request;
 pub mod rules;
 pub mod snapshot;
+pub mod survey;
 pub mod tunnel;
 
 pub use jiff::Timestamp;

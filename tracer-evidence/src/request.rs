@@ -16,6 +16,7 @@ use crate::policy::NamespacePolicies;
 use crate::probe::{Actor, Probe};
 use crate::rules::{Evaluation, Packet};
 use crate::snapshot::Snapshot;
+use crate::survey::{Picks, Profile};
 
 /// A request, tied to the type of its answer.
 pub trait Ask: Into<Request> {
@@ -82,6 +83,8 @@ requests! {
     WhoHolds { address: IpAddr, port: u16 } -> Holder;
 
     Describe {} -> NodeState;
+    GetProfile {} -> Profile;
+    PickPods {} -> Picks;
     Locate { who: Who } -> Lookup<Place>;
     ListListeners { netns: NetnsId } -> Vec<Listener>;
     ListLinks { netns: NetnsId } -> Vec<Link>;

@@ -19,6 +19,7 @@ mod probe;
 mod process;
 mod procfs;
 mod route;
+mod survey;
 mod sys;
 mod tally;
 mod tc;

@@ -9,6 +9,7 @@ mod error;
 mod eval;
 mod kernel;
 mod model;
+mod outline;
 mod owner;
 mod print;
 

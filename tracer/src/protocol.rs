@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use tracer_evidence::Timestamp;
 use tracer_evidence::packet::{Failure, Source};
 use tracer_evidence::question::Pair;
-use tracer_evidence::request::Answer;
+use tracer_evidence::request::{Answer, Request};
 
 use crate::event::{Event, Filter};
 
@@ -20,6 +20,8 @@ pub enum Command {
     Tail(Subscription),
     /// Answered by a [`Status`].
     Status,
+    /// Passed on to that node's agent, if one is named, and answered by a [`Reply`].
+    Ask { node: Option<String>, request: Box<Request> },
 }
 
 /// What an agent asks another. Watches and probes last until the connection closes.

@@ -1,4 +1,4 @@
-"""Pods that are hard to find or to probe from, and the stream of failures."""
+"""Pods that are hard to find or to probe from, the stream of failures, and the check of the whole cluster."""
 
 from case import Call, Steps, case
 from lab import HTTP, Lab
@@ -27,3 +27,8 @@ def tail_shows_a_recent_failure(t: Lab) -> Steps:
     t.patch_service("web", selector={"app": "wbe"})
     yield Call("client", "web:80", "refused", "service-selector-mismatch", ["wbe"], tailed=True)
     t.patch_service("web", selector={"app": "web"})
+
+
+@case
+def check_finds_a_healthy_cluster_sound(_: Lab) -> Steps:
+    yield Call("client", "web:80", "ok", None, sound=True)

@@ -22,34 +22,46 @@ impl Cluster {
     pub(super) fn deploy_agents(&self, binary: &Path) -> Result<()> {
         let manifest = std::fs::read_to_string(MANIFEST).context(MANIFEST)?;
         self.apply("", &manifest)?;
-        let request = format!("serviceaccounts/{}/token", text(&self.agent_spec()?["serviceAccountName"]));
-        let lifetime = json!({"spec": {"expirationSeconds": TOKEN_SECONDS}});
-        let reply = self.api.create(&api::path(NAMESPACE, &request), &lifetime)?;
-        for node in &self.nodes {
-            node.host.install(binary, "tracer")?;
-            node.host.write(AGENT_KUBECONFIG, &control_plane::kubeconfig(text(&reply["status"]["token"])))?;
-        }
+        self.nodes.iter().try_for_each(|node| self.install_agent(node, binary))?;
         self.restart_agents(self.settings.hooks)
     }
 
+    /// For a node that joins later.
+    pub(super) fn deploy_agent(&self, node: &Node, binary: &Path) -> Result<()> {
+        self.install_agent(node, binary)?;
+        self.restart_agent(node, self.settings.hooks)?;
+        await_agent(&node.host, &node.running_agent()?)
+    }
+
     pub fn restart_agents(&self, hooks: Hooks) -> Result<()> {
+        self.nodes.iter().try_for_each(|node| self.restart_agent(node, hooks))?;
+        self.nodes.iter().try_for_each(|node| await_agent(&node.host, &node.running_agent()?))
+    }
+
+    fn install_agent(&self, node: &Node, binary: &Path) -> Result<()> {
+        let request = format!("serviceaccounts/{}/token", text(&self.agent_spec()?["serviceAccountName"]));
+        let lifetime = json!({"spec": {"expirationSeconds": TOKEN_SECONDS}});
+        let reply = self.api.create(&api::path(NAMESPACE, &request), &lifetime)?;
+        node.host.install(binary, "tracer")?;
+        node.host.write(AGENT_KUBECONFIG, &control_plane::kubeconfig(text(&reply["status"]["token"])))
+    }
+
+    fn restart_agent(&self, node: &Node, hooks: Hooks) -> Result<()> {
         let spec = self.agent_spec()?;
         let added = elements(&spec["containers"][0]["securityContext"]["capabilities"]["add"]);
         let capabilities: String =
             added.iter().map(|name| format!(",+{}", text(name).to_lowercase())).collect();
-        for node in &self.nodes {
-            if let Some(old) = node.agent.take() {
-                node.host.stop(&old)?;
-            }
-            let command = format!(
-                "env KUBECONFIG={AGENT_KUBECONFIG} setpriv --bounding-set=-all{capabilities} \
-                 tracer agent --node {} --hooks {}",
-                node.machine.name,
-                spelling(&hooks)
-            );
-            node.agent.replace(Some(node.host.spawn("agent", &command)?));
+        if let Some(old) = node.agent.take() {
+            node.host.stop(&old)?;
         }
-        self.nodes.iter().try_for_each(|node| await_agent(&node.host, &node.running_agent()?))
+        let command = format!(
+            "env KUBECONFIG={AGENT_KUBECONFIG} setpriv --bounding-set=-all{capabilities} \
+             tracer agent --node {} --hooks {}",
+            node.machine.name,
+            spelling(&hooks)
+        );
+        node.agent.replace(Some(node.host.spawn("agent", &command)?));
+        Ok(())
     }
 
     pub fn agent_logs(&self) -> String {

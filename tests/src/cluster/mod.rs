@@ -4,6 +4,7 @@ pub mod agents;
 pub mod api;
 mod control_plane;
 mod dns;
+mod growth;
 pub mod kubelet;
 mod network;
 pub mod node;
@@ -16,6 +17,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use self::api::Api;
+pub use self::network::routes_to;
 use self::node::Node;
 use crate::addresses::{FABRIC, Machine, NODES, OUTSIDE};
 use crate::host::Host;
@@ -69,7 +71,7 @@ impl Cluster {
     }
 
     pub fn node(&self, machine: Machine) -> &Node {
-        self.nodes.iter().find(|node| node.machine == machine).expect("only node1 and node2 are nodes")
+        self.nodes.iter().find(|node| node.machine == machine).expect("that machine is no node")
     }
 
     /// Runs `kubectl apply`. An empty `namespace` leaves the choice to the YAML.

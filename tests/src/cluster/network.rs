@@ -50,11 +50,7 @@ pub fn prepare_node(host: &Host, node: Machine, cni: Cni) -> Result<()> {
         own.v4, own.v6
     ))?;
     for peer in NODES.into_iter().filter(|peer| *peer != node) {
-        let (range, via) = (peer.pod_range(), peer.address());
-        host.run(&format!(
-            "ip route add {} via {}; ip route add {} via {}",
-            range.v4, via.v4, range.v6, via.v6
-        ))?;
+        host.run(&routes_to(peer, "add"))?;
     }
     if cni == Cni::Bridge {
         let DualStack { v4, v6 } = node.pod_address(1);
@@ -66,6 +62,12 @@ pub fn prepare_node(host: &Host, node: Machine, cni: Cni) -> Result<()> {
         ))?;
     }
     Ok(())
+}
+
+/// The script that does `verb`, which is `add` or `del`, to the routes to that node's pods.
+pub fn routes_to(node: Machine, verb: &str) -> String {
+    let (range, via) = (node.pod_range(), node.address());
+    format!("ip route {verb} {} via {}; ip route {verb} {} via {}", range.v4, via.v4, range.v6, via.v6)
 }
 
 /// Makes the network namespace `netns`, and joins it to the node by `veth`.

@@ -79,6 +79,17 @@ impl Scenario {
         find(&self.clusters, self.settings).expect("a scenario exists only in a cluster that started")
     }
 
+    /// Adds a node, such as `NODE3`, until the end of the scenario.
+    pub fn add_node(&mut self, machine: Machine) -> Result<()> {
+        self.cluster_mut().add_node(machine)
+    }
+
+    fn cluster_mut(&mut self) -> &mut Cluster {
+        let own = self.clusters.iter_mut().find(|(known, _)| *known == self.settings);
+        own.and_then(|(_, cluster)| cluster.as_mut().ok())
+            .expect("a scenario exists only in a cluster that started")
+    }
+
     /// Whether there is an agent to ask.
     pub fn has_tracer(&self) -> bool {
         tracer_binary().is_some()
@@ -167,7 +178,8 @@ impl Scenario {
 
 impl Drop for Scenario {
     fn drop(&mut self) {
-        for error in [self.mend(), self.clear_namespace()].into_iter().filter_map(Result::err) {
+        let results = [self.mend(), self.clear_namespace(), self.cluster_mut().remove_added_nodes()];
+        for error in results.into_iter().filter_map(Result::err) {
             eprintln!("cleaning up after {}: {error:?}", test_name());
         }
     }

@@ -39,8 +39,19 @@ pub fn node(node: core::Node) -> Node {
         name: node.metadata.name.unwrap_or_default(),
         addresses,
         pod_ranges: ranges.iter().filter_map(|text| range(text)).collect(),
+        groups: node.metadata.labels.into_iter().flatten().filter(|(key, _)| names_group(key)).collect(),
         ready: status.conditions.iter().flatten().any(|is| is.type_ == "Ready" && is.status == "True"),
     }
+}
+
+/// Each provider has its own label for a pool. The other labels would fill every agent's memory.
+fn names_group(label: &str) -> bool {
+    let name = label.rsplit('/').next().unwrap_or(label);
+    let is_standard = matches!(name, "arch" | "instance-type" | "os" | "zone") && !label.contains("beta.");
+    is_standard
+        || ["pool", "pool-name", "nodegroup", "node-group", "instancegroup"]
+            .iter()
+            .any(|end| name.ends_with(end))
 }
 
 fn address(text: &str) -> Option<IpAddr> {

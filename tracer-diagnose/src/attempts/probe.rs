@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
-use tracer_evidence::net::Protocol;
+use tracer_evidence::net::{Direction, Protocol};
 use tracer_evidence::packet::Watch;
 use tracer_evidence::probe::{Actor, Outcome, Probe};
 use tracer_evidence::request::{Arm, Dial, Settle};
@@ -14,7 +14,7 @@ use crate::inquiry::{Step, together};
 use crate::journey::follow::{self, Start};
 use crate::journey::predict::Predictor;
 use crate::journey::{Journey, Stop, icmp_symptom};
-use crate::report::Verdict;
+use crate::report::{Basis, Finding, Severity, Verdict};
 use crate::words;
 
 /// The most connections that one client makes to one address.
@@ -145,6 +145,14 @@ pub fn journey_of<'a>(
         journey.legs.truncate(1);
         journey.stops = vec![Stop::NoPacket { errno: *errno, message }];
     }
+    // The server's refusal counts only once it has reached the client.
+    if probe.flow.protocol == Protocol::Tcp
+        && journey.answer.is_none()
+        && matches!(journey.stops[..], [Stop::AtServer { .. }])
+        && journey.symptom() == Verdict::Refused
+    {
+        journey.stops.push(Stop::Lost(Direction::Reply));
+    }
     Ok(journey)
 }
 
@@ -160,6 +168,9 @@ pub fn symptom(protocol: Protocol, outcome: &Outcome) -> Option<Verdict> {
 
 /// Whether more waiting could not change the verdict on a probe that has had no answer.
 fn is_proven(journey: &Journey, judged: &Judged, round: u8) -> bool {
+    // A fault that awaits the packet further on does not explain where it stopped.
+    let is_cause = |it: &&Finding| it.severity == Severity::Error && it.basis != Basis::Predicted;
+    let causes = judged.findings.iter().filter(is_cause).count();
     match journey.stops.last() {
         // A datagram was taken; its reply, if there is one, gets a moment to be dropped.
         None => round >= 1,
@@ -171,6 +182,8 @@ fn is_proven(journey: &Journey, judged: &Judged, round: u8) -> bool {
         },
         Some(Stop::AtServer { drop: Some(_) }) if journey.symptom() == Verdict::Timeout => true,
         Some(Stop::Dropped { .. } | Stop::AtServer { drop: Some(_) }) => round >= 1,
-        Some(_) => round >= 1 && judged.has_cause(),
+        // The closed port does not explain why its refusal is missing.
+        Some(Stop::Lost(Direction::Reply)) if journey.stops.len() > 1 => round >= 1 && causes > 1,
+        Some(_) => round >= 1 && causes > 0,
     }
 }

@@ -85,6 +85,7 @@ codes! {
     ConntrackInsertFailed = "conntrack-insert-failed": "Two packets raced for one conntrack entry, as in a lookup that takes five seconds.",
     SnatPortsExhausted = "snat-ports-exhausted": "NAT on the node has no free source port for that destination.",
     EphemeralPortsExhausted = "ephemeral-ports-exhausted": "The client has no free source port, and sends nothing.",
+    NodeDiffers = "node-differs": "Note: it works from another node, and this one is not set up like it.",
     DnsWrongResolver = "dns-wrong-resolver": "A cluster name went to a resolver outside the cluster.",
     DnsNoSuchName = "dns-no-such-name": "The name does not exist.",
     DnsUnanswered = "dns-unanswered": "The resolver did not reply. The cause of the lost query comes first.",

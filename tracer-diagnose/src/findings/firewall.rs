@@ -36,6 +36,12 @@ pub fn cause(case: Case, filtered: &Filtered) -> Step<Finding> {
     Ok(finding.on(node).because_all(carrier.map(|carrier| carrier.evidence)))
 }
 
+/// Whether a finding of this file is about a pod's own rules.
+pub fn is_inside_a_pod(finding: &Finding) -> bool {
+    matches!(finding.code, Code::FirewallRule | Code::FirewallDefaultPolicy)
+        && finding.title.contains(" inside ")
+}
+
 fn certain(case: Case, rule: &Rule, action: Action, site: &str, what: &str) -> Finding {
     let owner = rule_text::owner_name(rule.owner);
     let appeared =

@@ -17,6 +17,9 @@ use crate::policy::{self, Call, Denial, Judgement, Party, Side};
 use crate::report::{Basis, Code, Finding, Severity};
 use crate::words::list;
 
+/// Marks the evidence of a drop that a policy engine may have been told to make.
+pub const OWN_POLICIES: &str = "it has policies of its own";
+
 /// What the policies of one pod say.
 struct Ruling<'a> {
     side: Side,
@@ -191,7 +194,7 @@ pub fn engine_disagrees(case: Case, rule: &Rule) -> Step<Vec<String>> {
         case.inquiry.blind_spot(format!("the cluster has {unread}, which tracer does not read"));
     }
     Ok(vec![format!(
-        "NetworkPolicy allows this call ({why}), yet {engine} drops it: its rules lag, or it has policies of its own."
+        "NetworkPolicy allows this call ({why}), yet {engine} drops it: its rules lag, or {OWN_POLICIES}."
     )])
 }
 

@@ -88,12 +88,18 @@ pub fn judge(call: &Call, side: Side) -> Judgement {
 fn isolating<'a>(call: &Call<'a>, side: Side) -> Vec<&'a NetworkPolicy> {
     let subject = call.subject(side);
     let (Some(pod), Some(namespace)) = (subject.selectable(), subject.namespace) else { return Vec::new() };
-    let isolates = |policy: &&NetworkPolicy| {
-        policy.name.namespace == pod.name.namespace
-            && side.rules(policy).is_some()
-            && selector::unmet(&policy.pods, &pod.labels).is_empty()
-    };
-    namespace.policies.iter().filter(isolates).collect()
+    namespace.policies.iter().filter(|policy| selects(policy, pod, side)).collect()
+}
+
+/// Whether any policy has a say in that side of the pod's calls.
+pub fn isolates(namespace: &NamespacePolicies, pod: &Pod, side: Side) -> bool {
+    namespace.policies.iter().any(|policy| selects(policy, pod, side))
+}
+
+fn selects(policy: &NetworkPolicy, pod: &Pod, side: Side) -> bool {
+    policy.name.namespace == pod.name.namespace
+        && side.rules(policy).is_some()
+        && selector::unmet(&policy.pods, &pod.labels).is_empty()
 }
 
 impl<'a> Party<'a> {

@@ -13,6 +13,7 @@ use crate::Result;
 use crate::error::Context;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
+const MAX_NAMES: usize = 256;
 
 /// A process's `/etc`.
 pub struct Etc {
@@ -56,6 +57,16 @@ impl Etc {
             }
         }
         None
+    }
+
+    /// The names in one of its folders; none if there is no such folder.
+    pub fn list(&self, folder: &str) -> io::Result<Vec<String>> {
+        let handle = match self.locate(&format!("/etc/{folder}")) {
+            Err(Errno::NOENT | Errno::NOTDIR) => return Ok(Vec::new()),
+            handle => handle?,
+        };
+        let entries = std::fs::read_dir(format!("/proc/thread-self/fd/{}", handle.as_raw_fd()))?;
+        entries.take(MAX_NAMES).map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
     }
 
     pub fn modified(&self, name: &str) -> Option<Timestamp> {

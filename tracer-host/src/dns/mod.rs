@@ -1,7 +1,7 @@
 //! Resolves a name as a pod's application would: by its files, from its namespace, as its user.
 
 mod corefile;
-mod files;
+pub mod files;
 mod hosts;
 mod library;
 mod nscd;

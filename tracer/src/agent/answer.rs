@@ -140,6 +140,8 @@ impl Agent {
         let node = self.host.node();
         Ok(match request {
             Request::Describe(ask) => ask.answer(self.describe()),
+            Request::GetProfile(ask) => ask.answer(self.profile()?),
+            Request::PickPods(ask) => ask.answer(self.pick_pods()?),
             Request::ListListeners(ask) => ask.answer(self.host.listeners(self.own(ask.netns)?)?),
             Request::ListLinks(ask) => ask.answer(without_dummies(self.host.links(self.own(ask.netns)?)?)),
             Request::GetMemory(ask) => ask.answer(self.observer()?.memory().as_millis().try_into()?),
@@ -231,6 +233,6 @@ impl Agent {
 }
 
 /// IPVS mode puts every Service's address on a dummy interface.
-fn without_dummies(links: impl IntoIterator<Item = Link>) -> Vec<Link> {
+pub(super) fn without_dummies(links: impl IntoIterator<Item = Link>) -> Vec<Link> {
     links.into_iter().filter(|link| link.kind.as_deref() != Some("dummy")).collect()
 }

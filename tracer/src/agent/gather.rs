@@ -70,6 +70,13 @@ impl Agent {
         snapshot
     }
 
+    /// One request to one node, outside any question.
+    pub(super) async fn ask(self: &Arc<Self>, node: &str, request: Request) -> Reply {
+        let mut link = if node == self.node { Link::Local(Session::new(self)) } else { Link::Unopened };
+        let entry = link.ask(self, node, vec![(node.to_owned(), request)]).await.pop();
+        entry.map_or(Err("its agent does not answer".to_owned()), |entry| entry.answer)
+    }
+
     /// When one Service breaks for every node, one agent asks the API server for all of them.
     fn deputy(&self, request: &Request) -> Option<String> {
         let cluster = self.cluster.as_ref()?;

@@ -8,6 +8,7 @@ mod locate;
 mod lookups;
 mod peers;
 mod serve;
+mod survey;
 mod tail;
 mod upkeep;
 
@@ -32,6 +33,7 @@ use self::failures::Failures;
 pub use self::gather::EXPLAIN_DEADLINE;
 use self::lookups::Lookups;
 use self::peers::Peers;
+pub use self::serve::MAX_EXPLAINS;
 
 /// How long the start waits for the API server before the agent answers without it.
 const FIRST_SYNC: Duration = Duration::from_secs(10);

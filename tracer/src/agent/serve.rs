@@ -23,7 +23,8 @@ use super::{Agent, tail};
 use crate::protocol::{Call, Command, Status};
 
 /// How many `explain`s run at once; more wait their turn.
-static EXPLAINS: Semaphore = Semaphore::const_new(4);
+pub const MAX_EXPLAINS: usize = 8;
+static EXPLAINS: Semaphore = Semaphore::const_new(MAX_EXPLAINS);
 /// How many other agents are served at once; more wait in the port's queue.
 static CALLERS: Semaphore = Semaphore::const_new(256);
 /// A caller that asks nothing for this long is taken to be gone.
@@ -90,6 +91,11 @@ async fn command(agent: Arc<Agent>, mut channel: Channel) -> Result<()> {
         Some(Command::Tail(subscription)) => {
             info!("asked to tail");
             tail::whole_cluster(&agent, subscription, &mut channel).await
+        }
+        Some(Command::Ask { node, request }) => {
+            let node = node.as_ref().unwrap_or(&agent.node);
+            info!("asked for {request:?} of {}", printable(node));
+            Ok(channel.send(&agent.ask(node, *request).await).await?)
         }
         Some(Command::Status) => {
             let version = env!("CARGO_PKG_VERSION").to_owned();

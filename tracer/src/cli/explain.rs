@@ -118,7 +118,7 @@ impl Args {
     }
 }
 
-async fn gather(socket: &Path, pair: Pair) -> Result<Snapshot> {
+pub(super) async fn gather(socket: &Path, pair: Pair) -> Result<Snapshot> {
     let receive = async {
         let mut channel = super::send(socket, &Command::Explain(pair)).await?;
         let stopped = || anyhow!("the agent stopped before it had answered; see its log");

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod check;
 mod explain;
 mod status;
 mod tail;
@@ -39,6 +40,8 @@ enum Action {
     Explain(explain::Args),
     /// Stream the failures of the whole cluster, one line each
     Tail(tail::Args),
+    /// Try the network from every node, and say whether it is sound
+    Check(check::Args),
     /// Show what this node's agent can see; exits 0 if it answers
     Status(status::Args),
     /// Watch this node and answer questions, as root
@@ -60,6 +63,7 @@ impl Cli {
             match self.action {
                 Action::Explain(args) => explain::run(&self.socket, args).await,
                 Action::Tail(args) => tail::run(&self.socket, args).await.map(|()| 0),
+                Action::Check(args) => check::run(&self.socket, args).await,
                 Action::Status(args) => status::run(&self.socket, args).await.map(|()| 0),
                 Action::Agent(options) => agent::run(&self.socket, options).await.map(|()| 0),
             }

@@ -1,11 +1,13 @@
 //! Reports and events as text. The output stream removes the colours where they are not wanted.
 
+mod check;
 mod report;
 
 use anstyle::{AnsiColor, Style};
 use tracer_diagnose::report::{Severity, Verdict};
 use tracer_diagnose::words::printable;
 
+pub use self::check::check;
 pub use self::report::report;
 use crate::event::Event;
 

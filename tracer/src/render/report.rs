@@ -70,7 +70,7 @@ fn attempts(attempts: &[Attempt]) -> Vec<String> {
     lines.collect()
 }
 
-fn finding(finding: &Finding) -> Vec<String> {
+pub(super) fn finding(finding: &Finding) -> Vec<String> {
     let code = paint(severity_style(finding.severity), format!("{}[{}]", finding.severity, finding.code));
     let basis = if finding.basis == Basis::Predicted { paint(DIM, " (predicted)") } else { String::new() };
     let mut lines = vec![format!("{code}{}{basis}", paint(BOLD, format!(": {}", finding.title)))];

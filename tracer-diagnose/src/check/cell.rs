@@ -1,0 +1,147 @@
+//! What one connection's report says about the network, as opposed to the application.
+
+use serde::Serialize;
+use tracer_evidence::question::Dst;
+
+use super::{Goal, Trial};
+use crate::findings::firewall;
+use crate::findings::network_policy::OWN_POLICIES;
+use crate::report::{Basis, Code, Finding, Report, Severity, Status, Verdict};
+use crate::words::printable;
+
+/// From best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum State {
+    Ok,
+    /// The request left the cluster, and a refusal came back.
+    Refused,
+    /// NetworkPolicies forbid it, which is no fault of the network.
+    Denied,
+    Unknown,
+    Failed,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Cell {
+    pub from: String,
+    #[serde(flatten)]
+    pub goal: Goal,
+    /// As `tracer explain` takes them.
+    pub src: String,
+    pub dst: String,
+    pub state: State,
+    /// The place of its cause among the summary's findings.
+    pub finding: Option<usize>,
+    #[serde(skip)]
+    pub(super) cause: Option<Finding>,
+    #[serde(skip)]
+    pub(super) blind_spots: Vec<String>,
+}
+
+impl Cell {
+    /// `report` may be the reason why there is none. `unread_policies` is as the agents' picks have it.
+    pub fn new(trial: &Trial, report: Result<Report, String>, unread_policies: bool) -> Self {
+        let (src, dst) = (printable(&trial.pair.src.to_string()), printable(&trial.pair.dst.to_string()));
+        let (state, cause, mut blind_spots) = match report {
+            Ok(report) => {
+                let (state, cause) = judge(trial, &report, unread_policies);
+                (state, cause, report.blind_spots)
+            }
+            Err(reason) => (State::Unknown, None, vec![printable(&reason)]),
+        };
+        if state == State::Unknown && cause.is_none() && blind_spots.is_empty() {
+            blind_spots.push(format!("`tracer explain {src} {dst}` says why that result is unknown"));
+        }
+        let (from, goal) = (printable(&trial.node), trial.goal.clone());
+        Self { from, goal, src, dst, state, finding: None, cause, blind_spots }
+    }
+}
+
+fn judge(trial: &Trial, report: &Report, unread_policies: bool) -> (State, Option<Finding>) {
+    let is_resolved = report.path.iter().any(|hop| hop.stage == "DNS" && hop.status == Status::Ok);
+    if report.verdict == Verdict::Ok
+        || (trial.goal == Goal::Dns && is_resolved && report.verdict != Verdict::DnsFailure)
+    {
+        return (State::Ok, None);
+    }
+    if report.verdict == Verdict::Unknown {
+        return (State::Unknown, None);
+    }
+    // The pod was picked only to answer, so what it does with the packet is its own affair.
+    let is_pods_own =
+        |finding: &&Finding| matches!(trial.goal, Goal::Pod(_)) && is_about_sockets(finding.code);
+    let (own, others): (Vec<_>, Vec<_>) =
+        report.findings.iter().filter(|finding| finding.severity == Severity::Error).partition(is_pods_own);
+    let has_arrived = own.iter().any(|finding| finding.basis != Basis::Predicted);
+    let is_outside = trial.goal == Goal::Outside;
+    match others.first().copied() {
+        _ if has_arrived && report.verdict == Verdict::Refused => (State::Ok, None),
+        Some(cause) if cause.basis == Basis::Predicted => {
+            in_doubt(cause, "What stops it before that is unknown.")
+        }
+        Some(cause) if cause.code == Code::NetworkPolicyDenied => (State::Denied, None),
+        Some(cause) if unread_policies && may_be_policy(cause) => {
+            in_doubt(cause, "The cluster has policies that tracer does not read, so this may be intended.")
+        }
+        Some(cause) if firewall::is_inside_a_pod(cause) => {
+            in_doubt(cause, "A pod's own firewall says nothing about the network.")
+        }
+        Some(cause) if is_outside && cause.code == Code::DnsNoSuchName => {
+            in_doubt(cause, "So the way out of the cluster could not be tried.")
+        }
+        Some(cause)
+            if is_outside && cause.code == Code::LostOutside && report.verdict == Verdict::Refused =>
+        {
+            (State::Refused, Some(cause.clone()))
+        }
+        Some(cause) if names_the_port(trial, cause) => {
+            let remark = "That port is only the one that was tried. Pods need all of each other's ports.";
+            (State::Failed, Some(cause.clone().fix(remark)))
+        }
+        Some(cause) => (State::Failed, Some(cause.clone())),
+        None if own.iter().any(|finding| finding.code == Code::AcceptQueueFull) => (State::Unknown, None),
+        None => (State::Failed, Some(unexplained(report))),
+    }
+}
+
+fn in_doubt(cause: &Finding, doubt: &str) -> (State, Option<Finding>) {
+    (State::Unknown, Some(cause.clone().severity(Severity::Warning).because(doubt)))
+}
+
+/// Whether the fix opens just the port that stood in for any port of a pod.
+fn names_the_port(trial: &Trial, cause: &Finding) -> bool {
+    let port = match &trial.pair.dst {
+        Dst::Pod { port, .. } => port.to_string(),
+        Dst::Host { port, .. } if matches!(trial.goal, Goal::Pod(_)) => port.to_string(),
+        _ => return false,
+    };
+    cause.code != Code::FirewallRule && cause.fix.split_whitespace().any(|word| word == port)
+}
+
+fn is_about_sockets(code: Code) -> bool {
+    use Code::*;
+    matches!(
+        code,
+        PortClosed
+            | ListenerLoopbackOnly
+            | ListenerWrongAddress
+            | HeadlessPortNotMapped
+            | RedirectPortClosed
+            | BackendExitedEarly
+            | AcceptQueueFull
+    )
+}
+
+fn may_be_policy(cause: &Finding) -> bool {
+    cause.code == Code::BpfProgramDrop || cause.evidence.iter().any(|line| line.contains(OWN_POLICIES))
+}
+
+fn unexplained(report: &Report) -> Finding {
+    let title =
+        format!("{} gets no answer from {}, and the evidence does not say why", report.src, report.dst);
+    let of_explain = report.findings.iter().filter(|finding| finding.code == Code::CauseUnknown);
+    Finding::error(Code::CauseUnknown, Basis::Observed, title)
+        .because_all(of_explain.take(1).flat_map(|finding| &finding.evidence))
+        .fix("mend the blind spots, if there are any, and follow the packet with `tracer explain`")
+}

@@ -1,0 +1,83 @@
+//! One fault stops many connections. This finds each fault once, and puts like ones side by side.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
+use serde::Serialize;
+
+use super::Cell;
+use crate::report::Finding;
+
+#[derive(Debug, PartialEq, Serialize)]
+pub struct Cause {
+    #[serde(flatten)]
+    pub finding: Finding,
+    /// How many cells it explains.
+    pub count: usize,
+    /// Whether it is the same kind of fault as the one before it, in another place.
+    pub likewise: bool,
+}
+
+impl Cause {
+    /// The lines of its fix that are there to be copied.
+    pub fn commands(&self) -> Vec<&str> {
+        commands(&self.finding)
+    }
+}
+
+/// Also points each cell at its own cause. The kinds of fault that stop the most connections come first.
+pub fn causes(cells: &mut [Cell]) -> Vec<Cause> {
+    let failed = cells.iter().enumerate().filter_map(|(index, cell)| Some((index, cell.cause.as_ref()?)));
+    let faults = group(failed, |(_, cause)| (kind(cause), identity(cause)));
+    let mut kinds = group(faults, |fault| kind(fault[0].1));
+    kinds
+        .sort_by_key(|faults| (faults[0][0].1.severity, Reverse(faults.iter().map(Vec::len).sum::<usize>())));
+    let (mut causes, mut places) = (Vec::new(), Vec::new());
+    for (rank, fault) in kinds.iter().flat_map(|faults| faults.iter().enumerate()) {
+        places.extend(fault.iter().map(|(index, _)| (*index, causes.len())));
+        causes.push(Cause { finding: fault[0].1.clone(), count: fault.len(), likewise: rank > 0 });
+    }
+    for (index, place) in places {
+        cells[index].finding = Some(place);
+    }
+    causes
+}
+
+/// No group is empty, and they keep the order of their first members.
+fn group<T, K: Eq + std::hash::Hash>(
+    items: impl IntoIterator<Item = T>,
+    key: impl Fn(&T) -> K,
+) -> Vec<Vec<T>> {
+    let (mut groups, mut places): (Vec<Vec<T>>, _) = (Vec::new(), HashMap::new());
+    for item in items {
+        let place = *places.entry(key(&item)).or_insert(groups.len());
+        if place == groups.len() {
+            groups.push(Vec::new());
+        }
+        groups[place].push(item);
+    }
+    groups
+}
+
+fn kind(finding: &Finding) -> (&str, Vec<&str>) {
+    (finding.code.as_str(), quoted(finding))
+}
+
+/// Sentences name the connection, so they decide only where no rule is quoted and there is no command to run.
+fn identity(finding: &Finding) -> (Option<&str>, Vec<&str>) {
+    match commands(finding) {
+        _ if !quoted(finding).is_empty() => (finding.node.as_deref(), Vec::new()),
+        commands if commands.is_empty() => (None, vec![&finding.title]),
+        commands => (finding.node.as_deref(), commands),
+    }
+}
+
+/// The rules in its evidence, with the lines that say where they stand.
+fn quoted(finding: &Finding) -> Vec<&str> {
+    let lines = finding.evidence.iter().map(String::as_str);
+    lines.filter(|line| line.starts_with(' ') || line.ends_with(':')).collect()
+}
+
+fn commands(finding: &Finding) -> Vec<&str> {
+    finding.fix.lines().filter(|line| line.starts_with(' ')).collect()
+}

@@ -1,0 +1,26 @@
+//! `tracer check`: which connections stand for a cluster's network, and what their reports add up to.
+//!
+//! Each connection is a question for `explain`. This module only chooses and sums up.
+
+mod cell;
+mod fold;
+pub mod pick;
+mod summary;
+#[cfg(test)]
+mod tests;
+mod trials;
+
+use tracer_evidence::cluster::Node;
+use tracer_evidence::survey::Picks;
+
+pub use self::cell::{Cell, State};
+pub use self::fold::Cause;
+pub use self::summary::{Health, Summary};
+pub use self::trials::{DNS_SERVICES, Goal, MAX_CALLERS, MAX_PEERS, Trial, trials};
+pub use crate::findings::node_differs::Contrast;
+
+/// A node, with the pods that its agent picked or the reason why it did not.
+pub struct Member {
+    pub node: Node,
+    pub picks: Result<Picks, String>,
+}

@@ -1,0 +1,175 @@
+//! Adds the cells up: a verdict, each cause once, and what was left out.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+use tracer_evidence::Timestamp;
+use tracer_evidence::survey::Profile;
+
+use super::trials::DNS_PORT;
+use super::{Cause, Cell, Contrast, Goal, MAX_PEERS, Member, State, fold};
+use crate::findings::node_differs::{self, Outcome};
+use crate::report::{Code, SCHEMA};
+use crate::words::{list, printable};
+
+/// All text in it is safe to print. Its JSON form is a public contract, like a report's.
+#[derive(Debug, PartialEq, Serialize)]
+pub struct Summary {
+    pub schema: u32,
+    pub time: Timestamp,
+    pub verdict: Health,
+    pub nodes: Vec<String>,
+    pub cells: Vec<Cell>,
+    /// The causes, those with the most failures first, and then the notes.
+    pub findings: Vec<Cause>,
+    pub blind_spots: Vec<String>,
+    pub not_tested: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Health {
+    Ok,
+    Faulty,
+    Unknown,
+}
+
+impl Health {
+    pub fn exit_status(self) -> u8 {
+        match self {
+            Self::Ok => 0,
+            Self::Faulty => 1,
+            Self::Unknown => 3,
+        }
+    }
+}
+
+impl Summary {
+    pub fn new(time: Timestamp, members: &[Member], mut cells: Vec<Cell>) -> Self {
+        cells.sort_by(|a, b| (&a.from, &a.goal).cmp(&(&b.from, &b.goal)));
+        weigh_refusals(&mut cells);
+        cells.chunk_by_mut(|a, b| a.from == b.from).for_each(explain_silent_dns);
+        let findings = fold::causes(&mut cells);
+        let mut blind_spots: Vec<_> =
+            members.iter().filter(|it| runs_agents(it)).filter_map(untested).collect();
+        let has = |state| cells.iter().any(|cell| cell.state == state);
+        let verdict = if has(State::Failed) {
+            Health::Faulty
+        } else if has(State::Unknown) || !has(State::Ok) || !blind_spots.is_empty() {
+            Health::Unknown
+        } else {
+            Health::Ok
+        };
+        // What could not be seen of a connection that works does not matter.
+        let in_doubt = cells.iter().filter(|cell| cell.state >= State::Unknown);
+        blind_spots.extend(in_doubt.flat_map(|cell| &cell.blind_spots).cloned().collect::<BTreeSet<_>>());
+        let nodes = members.iter().map(|member| printable(&member.node.name)).collect();
+        let not_tested = not_tested(members, &cells);
+        Self { schema: SCHEMA, time, verdict, nodes, cells, findings, blind_spots, not_tested }
+    }
+
+    /// The nodes that are worth comparing, if some fail where another works.
+    pub fn contrast(&self) -> Option<Contrast> {
+        let decided = self.cells.iter().filter(|cell| matches!(cell.state, State::Ok | State::Failed));
+        let outcomes = decided.flat_map(|cell| {
+            let works = cell.state == State::Ok;
+            let cause_on = cell.cause.as_ref().and_then(|cause| cause.node.as_deref());
+            // Being called is a goal too, for a node that only turns others away.
+            let called = match &cell.goal {
+                Goal::Pod(far) if works || cause_on == Some(far.as_str()) => Some((far, None)),
+                _ => None,
+            };
+            let sides = [(&cell.from, Some(&cell.goal))].into_iter().chain(called);
+            sides.map(move |(node, goal)| Outcome { node, goal, works, cause_on })
+        });
+        Contrast::among(&outcomes.collect::<Vec<_>>())
+    }
+
+    /// Adds how those nodes differ. `profiles` are those of [`Contrast::compared`], or why they are missing.
+    pub fn compare(
+        &mut self,
+        contrast: &Contrast,
+        members: &[Member],
+        profiles: &[(&str, Result<Profile, String>)],
+    ) {
+        let mut known = Vec::new();
+        for (node, profile) in profiles {
+            let problems = profile.as_ref().map_or_else(std::slice::from_ref, |profile| &profile.unreadable);
+            self.blind_spots.extend(problems.iter().map(|problem| printable(&format!("{node}: {problem}"))));
+            known.extend(profile.as_ref().map(|profile| (*node, profile)));
+        }
+        let nodes: Vec<_> = members.iter().map(|member| &member.node).collect();
+        self.findings.extend(node_differs::note(contrast, &nodes, &known).map(|finding| Cause {
+            finding,
+            count: 0,
+            likewise: false,
+        }));
+    }
+}
+
+/// A server that refuses every node has a closed port. One that lets some in tells the others apart.
+fn weigh_refusals(cells: &mut [Cell]) {
+    let is_open = cells.iter().any(|cell| cell.goal == Goal::Outside && cell.state == State::Ok);
+    for cell in cells.iter_mut().filter(|cell| cell.state == State::Refused) {
+        if is_open {
+            cell.state = State::Failed;
+        } else {
+            cell.cause = None;
+        }
+    }
+}
+
+/// Where a node cannot reach cluster DNS's Service, that is why its lookups get no answer.
+fn explain_silent_dns(row: &mut [Cell]) {
+    let is_to_dns = |cell: &&Cell| cell.goal == Goal::Service && cell.dst.ends_with(&format!(":{DNS_PORT}"));
+    let failed = row.iter().filter(is_to_dns).find(|cell| cell.state == State::Failed);
+    let Some(deeper) = failed.and_then(|cell| cell.cause.clone()) else { return };
+    let causes = row.iter_mut().filter_map(|cell| cell.cause.as_mut());
+    causes.filter(|cause| cause.code == Code::DnsUnanswered).for_each(|cause| cause.clone_from(&deeper));
+}
+
+/// Why a node's pod network is in doubt, though no connection from it failed.
+fn untested(Member { node, picks }: &Member) -> Option<String> {
+    let ready = if node.ready { "" } else { ", which is not Ready," };
+    let why = match picks {
+        Err(reason) => format!("was not tested: {reason}"),
+        Ok(picks) if !node.ready && picks.client.is_none() => {
+            "runs no pod to test from. See whether its network plugin has started".to_owned()
+        }
+        Ok(_) => return None,
+    };
+    Some(printable(&format!("{}{ready} {why}", node.name)))
+}
+
+fn runs_agents(member: &Member) -> bool {
+    member.node.groups.get("kubernetes.io/os").is_none_or(|os| os == "linux")
+}
+
+fn not_tested(members: &[Member], cells: &[Cell]) -> Vec<String> {
+    let those = |wanted: fn(&Member) -> bool| {
+        Some(list(members.iter().filter(|it| wanted(it)).map(|it| &it.node.name)))
+            .filter(|names| !names.is_empty())
+    };
+    let has = |wanted: fn(&Cell) -> bool| cells.iter().any(wanted);
+    let servers =
+        members.iter().filter(|it| it.picks.as_ref().is_ok_and(|picks| picks.server.is_some())).count();
+    let gaps = [
+        those(|it| it.picks.as_ref().is_ok_and(|picks| picks.client.is_none())).map(|nodes| {
+            format!(
+                "pods on {nodes}: none runs on the pod network without a sidecar, so the node itself dialled"
+            )
+        }),
+        those(|it| !runs_agents(it)).map(|nodes| format!("{nodes}: tracer runs only on Linux")),
+        (servers > MAX_PEERS + 1).then(|| format!("every pair of nodes: each tried {MAX_PEERS} others")),
+        has(|cell| cell.state == State::Denied)
+            .then(|| "the connections that NetworkPolicies forbid".to_owned()),
+        has(|cell| cell.state == State::Refused).then(|| {
+            "whether the outside server or a firewall before it refuses: give an open port".to_owned()
+        }),
+        (!has(|cell| cell.goal == Goal::Dns))
+            .then(|| "DNS: no pod asks it, and its Service was not found".to_owned()),
+        (!has(|cell| cell.goal == Goal::Outside))
+            .then(|| "the way out of the cluster: add --outside HOST:PORT".to_owned()),
+    ];
+    gaps.iter().flatten().map(|gap| printable(gap)).collect()
+}

@@ -1,0 +1,100 @@
+//! The connections to try. Their number grows in step with the number of nodes.
+
+use serde::Serialize;
+use tracer_evidence::cluster::{Name, Pod, PortRef};
+use tracer_evidence::net::Protocol;
+use tracer_evidence::question::{Dst, Method, Pair, Src};
+
+use super::{Member, pick};
+
+/// The most other nodes whose pods one node tries.
+pub const MAX_PEERS: usize = 4;
+/// The most nodes that try one pod.
+pub const MAX_CALLERS: usize = 8;
+/// The namespaces and names under which distributions install cluster DNS.
+pub const DNS_SERVICES: [(&str, &str); 4] = [
+    ("kube-system", "kube-dns"),
+    ("kube-system", "coredns"),
+    ("kube-system", "rke2-coredns-rke2-coredns"),
+    ("openshift-dns", "dns-default"),
+];
+pub(super) const DNS_PORT: u16 = 53;
+const API_PORT: u16 = 443;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Trial {
+    pub node: String,
+    pub goal: Goal,
+    pub pair: Pair,
+}
+
+/// What a trial shows that a node can reach.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case", tag = "goal", content = "to")]
+pub enum Goal {
+    /// A pod on that node.
+    Pod(String),
+    Service,
+    Dns,
+    Outside,
+}
+
+/// `dns` is cluster DNS's Service. It is the one tried, as every pod may use it and it has pods behind it.
+pub fn trials(members: &[Member], dns: Option<&Name>, outside: Option<&Dst>) -> Vec<Trial> {
+    let answering =
+        || members.iter().filter_map(|member| Some((&member.node.name, member.picks.as_ref().ok()?)));
+    let servers: Vec<_> =
+        answering().filter_map(|(node, picks)| Some((node, picks.server.as_ref()?))).collect();
+    let mut callers = vec![0; servers.len()];
+    // Nodes with a pod go first, so that the others cannot use up the callers that a pod may have.
+    let mut clients: Vec<_> = answering().collect();
+    clients.sort_by_key(|(_, picks)| picks.server.is_none());
+    let mut trials = Vec::new();
+    for (place, (node, picks)) in clients.into_iter().enumerate() {
+        let client = picks.client.as_ref();
+        let src = client.map_or(Src::Node(node.clone()), |pod| Src::Pod(pod.name.clone()));
+        let mut add = |goal, dst| {
+            let pair = Pair { src: src.clone(), dst, container: None, method: Method::Probe };
+            trials.push(Trial { node: node.clone(), goal, pair });
+        };
+        for peer in peers(place, servers.len()) {
+            callers[peer] += 1;
+            let (far, (server, port)) = servers[peer];
+            if callers[peer] <= MAX_CALLERS {
+                to_pod(client, server, *port).for_each(|dst| add(Goal::Pod(far.clone()), dst));
+            }
+        }
+        let (name, port) =
+            dns.map_or((Name::new("default", "kubernetes"), API_PORT), |dns| (dns.clone(), DNS_PORT));
+        let service =
+            |protocol| Dst::Service { name: name.clone(), port: Some(PortRef::Number(port)), protocol };
+        add(Goal::Service, service(None));
+        if client.is_some_and(pick::asks_cluster_dns) {
+            // The search list supplies the cluster's domain, whatever it is.
+            let host = format!("{}.{}", name.name, name.namespace);
+            add(Goal::Dns, Dst::Host { host, port, protocol: Protocol::Tcp });
+        } else if dns.is_some() {
+            add(Goal::Dns, service(Some(Protocol::Udp)));
+        }
+        outside.into_iter().for_each(|dst| add(Goal::Outside, dst.clone()));
+    }
+    trials
+}
+
+/// The servers stand in a ring. Steps of fixed lengths spread the load evenly, and reach far pools and zones.
+fn peers(place: usize, servers: usize) -> Vec<usize> {
+    if place >= servers {
+        return Vec::from_iter(place.checked_rem(servers));
+    }
+    let (others, count) = (servers - 1, MAX_PEERS.min(servers - 1));
+    (0..count).map(|step| (place + 1 + step * others / count) % servers).collect()
+}
+
+/// One for each IP family that both pods have.
+fn to_pod(client: Option<&Pod>, server: &Pod, port: u16) -> impl Iterator<Item = Dst> {
+    let by_name = Dst::Pod { name: server.name.clone(), port: PortRef::Number(port), protocol: None };
+    let second = server.addresses.get(1).filter(|_| client.is_some_and(|client| client.addresses.len() > 1));
+    let by_address =
+        second.map(|address| Dst::Host { host: address.to_string(), port, protocol: Protocol::Tcp });
+    [by_name].into_iter().chain(by_address)
+}

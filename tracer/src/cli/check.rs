@@ -1,0 +1,126 @@
+//! `tracer check`. It asks the agent a few questions for each node, and sums up the reports here.
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::time::{Instant, timeout};
+use tracer_diagnose::check::{self, Cell, DNS_SERVICES, Member, Summary, Trial};
+use tracer_diagnose::parse;
+use tracer_evidence::Timestamp;
+use tracer_evidence::cluster::Name;
+use tracer_evidence::net::Protocol;
+use tracer_evidence::question::Dst;
+use tracer_evidence::request::{Ask, GetProfile, GetService, ListNodes, PickPods};
+
+use super::{Format, explain};
+use crate::protocol::{Command, Reply};
+use crate::{agent, render};
+
+/// Kubernetes supports no more.
+const MAX_NODES: usize = 5000;
+const SURVEYS_AT_ONCE: usize = 32;
+/// What has not begun by then is reported as unknown.
+const DEADLINE: Duration = Duration::from_secs(600);
+/// A check of more connections than this says that it will take a while.
+const MANY: usize = 200;
+
+const AFTER_HELP: &str = "\
+From a pod on each node it tries pods on other nodes, a Service and DNS. It creates nothing in the cluster.
+
+Exit status: 0 the network is sound, 1 it has a fault, 2 bad arguments or no agent, 3 unknown.";
+
+#[derive(clap::Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct Args {
+    /// Also try this TCP server beyond the cluster
+    #[arg(long, value_name = "HOST:PORT", value_parser = outside)]
+    outside: Option<Dst>,
+    #[arg(short, long, value_enum, default_value_t, ignore_case = true, help = "The form of the report")]
+    output: Format,
+}
+
+fn outside(text: &str) -> Result<Dst, &'static str> {
+    match parse::dst(text, "default") {
+        Ok(dst @ Dst::Host { protocol: Protocol::Tcp, .. }) => Ok(dst),
+        _ => Err("give a name or an address with a TCP port, such as example.com:443 or [2001:db8::1]:443"),
+    }
+}
+
+pub async fn run(socket: &Path, args: Args) -> Result<u8> {
+    let (time, deadline) = (Timestamp::now(), Instant::now() + DEADLINE);
+    let members = survey(socket).await?;
+    let trials = check::trials(&members, dns_service(socket).await?.as_ref(), args.outside.as_ref());
+    if trials.len() > MANY {
+        eprintln!("trying {} connections from {} nodes", trials.len(), members.len());
+    }
+    let unread_policies = members.iter().flat_map(|member| &member.picks).any(|picks| picks.unread_policies);
+    let cell = async |trial: &Trial| {
+        let report = if Instant::now() < deadline {
+            let snapshot = explain::gather(socket, trial.pair.clone()).await?;
+            tracer_diagnose::diagnose(&snapshot).map_err(|invalid| invalid.0)
+        } else {
+            Err(format!(
+                "some connections were not tried, as the check stops after {} minutes",
+                DEADLINE.as_secs() / 60
+            ))
+        };
+        anyhow::Ok(Cell::new(trial, report, unread_policies))
+    };
+    let cells = stream::iter(&trials).map(cell).buffer_unordered(agent::MAX_EXPLAINS).try_collect().await?;
+
+    let mut summary = Summary::new(time, &members, cells);
+    if let Some(contrast) = summary.contrast() {
+        let profile = async |node| anyhow::Ok((node, ask(socket, Some(node), GetProfile {}).await?));
+        let profiles = futures::future::try_join_all(contrast.compared().map(profile)).await?;
+        summary.compare(&contrast, &members, &profiles);
+    }
+    let text = match args.output {
+        Format::Text => render::check(&summary),
+        Format::Json => serde_json::to_string_pretty(&summary)? + "\n",
+    };
+    match anstream::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(summary.verdict.exit_status()),
+    }
+}
+
+async fn survey(socket: &Path) -> Result<Vec<Member>> {
+    let nodes = ask(socket, None, ListNodes { limit: MAX_NODES + 1 }).await?;
+    let nodes = nodes.map_err(|reason| anyhow!("cannot list the cluster's nodes: {reason}"))?;
+    ensure!(
+        nodes.len() <= MAX_NODES,
+        "the cluster has more than {MAX_NODES} nodes, which is too many to check"
+    );
+    let members = stream::iter(nodes).map(async |node| {
+        let picks = ask(socket, Some(&node.name), PickPods {}).await?;
+        Ok(Member { node, picks })
+    });
+    members.buffered(SURVEYS_AT_ONCE).try_collect().await
+}
+
+async fn dns_service(socket: &Path) -> Result<Option<Name>> {
+    for name in DNS_SERVICES.map(|(namespace, name)| Name::new(namespace, name)) {
+        if ask(socket, None, GetService { name: name.clone() }).await?.is_ok_and(|it| it.found().is_some()) {
+            return Ok(Some(name));
+        }
+    }
+    Ok(None)
+}
+
+/// The answer of that node's agent, or why there is none. It fails only if this node's agent does.
+async fn ask<R: Ask<Answer: Clone>>(
+    socket: &Path,
+    node: Option<&str>,
+    request: R,
+) -> Result<Result<R::Answer, String>> {
+    let command = Command::Ask { node: node.map(str::to_owned), request: Box::new(request.into()) };
+    let mut channel = super::send(socket, &command).await?;
+    let reply = timeout(agent::EXPLAIN_DEADLINE, channel.recv::<Reply>()).await;
+    let reply = reply.ok().transpose()?.flatten().context("the agent does not answer; see its log")?;
+    Ok(reply.and_then(|answer| {
+        R::unwrap(&answer).cloned().ok_or("an answer does not fit its request".to_owned())
+    }))
+}
