@@ -141,6 +141,8 @@ fn a_cluster_grows_from_one_node_to_three() -> Result<()> {
 fn one_firewall_is_explained_once() -> Result<()> {
     let s = Scenario::healthy()?;
     let flags = format!("--outside {}", partner(&s)?);
+    // A pod that declares a port is called there.
+    s.start(Pod::server("orders-0", NODE2, 7181).with("ports", json!([{"containerPort": 7181}])))?;
     s.change(NODE1, "iptables -P FORWARD DROP", "iptables -P FORWARD ACCEPT")?;
     s.change(NODE1, "ip link set eth0 mtu 1600", "ip link set eth0 mtu 1500")?;
     let setting = "sysctl -qw net.ipv4.conf.all.arp_ignore";
@@ -157,9 +159,26 @@ fn one_firewall_is_explained_once() -> Result<()> {
     let shown = as_text(&s, &flags)?;
     holds(
         &shown,
-        &["is faulty", "✗ [1]", "[1] error[firewall-default-policy]", "note[node-differs]"],
+        &["is faulty", "✗ [1]", "[1] error[firewall-default-policy]", "note[node-differs]", "orders-0:7181"],
         &["[2]"],
     )
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_blocked_tunnel_is_explained_once() -> Result<()> {
+    let (s, service) = crate::overlays::overlay()?;
+    if s.has_tracer() {
+        check(&s, "", 0, &[])?;
+    }
+    s.insert_rule(NODE1, "iptables", "INPUT -p udp --dport 8472 -j DROP")?;
+    s.call("shopper", &service).client_sees(&fault("timeout", ""))?;
+    if !s.has_tracer() {
+        return Ok(());
+    }
+    let report = check(&s, "", 1, &["firewall-rule", "node-differs"])?;
+    ensure!(report.findings().len() == 2, "{:#}", report.json);
+    holds(&differences(&report), &["node1 has what node2 lacks", "--dport 8472"], &["route", "interface"])
 }
 
 #[test]
@@ -175,6 +194,7 @@ fn closed_ports_and_policies_are_no_fault() -> Result<()> {
     let row = ["pod", "service", "dns", "outside"].map(|goal| states(&report, NODE1, goal)).concat();
     ensure!(row == ["ok", "ok", "ok", "ok", "refused"], "{:#}", report.json);
 
+    holds(&strings(&report.json["not_tested"]), &["full-size packets on 4 connections"], &[])?;
     s.create("networkpolicies", "no-callers", json!({"podSelector": {}, "policyTypes": ["Ingress"]}))?;
     let (chain, shopper) = ("cali-tw-shopper", s.pod("shopper")?.address.v4);
     let rules = format!("iptables -N {chain}; iptables -A {chain} -m conntrack --ctstate NEW -j DROP");

@@ -37,12 +37,18 @@ pub struct Cell {
     pub(super) cause: Option<Finding>,
     #[serde(skip)]
     pub(super) blind_spots: Vec<String>,
+    /// Whether full-size packets are known to pass both ways.
+    #[serde(skip)]
+    pub(super) full_size: bool,
 }
 
 impl Cell {
     /// `report` may be the reason why there is none. `unread_policies` is as the agents' picks have it.
     pub fn new(trial: &Trial, report: Result<Report, String>, unread_policies: bool) -> Self {
         let (src, dst) = (printable(&trial.pair.src.to_string()), printable(&trial.pair.dst.to_string()));
+        let full_size = report.as_ref().is_ok_and(|report| {
+            report.verdict == Verdict::Ok && report.not_tested.iter().all(|gap| !gap.starts_with("full-size"))
+        });
         let (state, cause, mut blind_spots) = match report {
             Ok(report) => {
                 let (state, cause) = judge(trial, &report, unread_policies);
@@ -54,7 +60,7 @@ impl Cell {
             blind_spots.push(format!("`tracer explain {src} {dst}` says why that result is unknown"));
         }
         let (from, goal) = (printable(&trial.node), trial.goal.clone());
-        Self { from, goal, src, dst, state, finding: None, cause, blind_spots }
+        Self { from, goal, src, dst, state, finding: None, cause, blind_spots, full_size }
     }
 }
 

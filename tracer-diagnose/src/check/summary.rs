@@ -10,7 +10,7 @@ use super::trials::DNS_PORT;
 use super::{Cause, Cell, Contrast, Goal, MAX_PEERS, Member, State, fold};
 use crate::findings::node_differs::{self, Outcome};
 use crate::report::{Code, SCHEMA};
-use crate::words::{list, printable};
+use crate::words::{count, list, printable};
 
 /// All text in it is safe to print. Its JSON form is a public contract, like a report's.
 #[derive(Debug, PartialEq, Serialize)]
@@ -153,6 +153,9 @@ fn not_tested(members: &[Member], cells: &[Cell]) -> Vec<String> {
     let has = |wanted: fn(&Cell) -> bool| cells.iter().any(wanted);
     let servers =
         members.iter().filter(|it| it.picks.as_ref().is_ok_and(|picks| picks.server.is_some())).count();
+    let is_small =
+        |cell: &&Cell| matches!(cell.goal, Goal::Pod(_)) && cell.state == State::Ok && !cell.full_size;
+    let small = cells.iter().filter(is_small).count();
     let gaps = [
         those(|it| it.picks.as_ref().is_ok_and(|picks| picks.client.is_none())).map(|nodes| {
             format!(
@@ -161,6 +164,7 @@ fn not_tested(members: &[Member], cells: &[Cell]) -> Vec<String> {
         }),
         those(|it| !runs_agents(it)).map(|nodes| format!("{nodes}: tracer runs only on Linux")),
         (servers > MAX_PEERS + 1).then(|| format!("every pair of nodes: each tried {MAX_PEERS} others")),
+        (small > 0).then(|| format!("full-size packets on {} between pods", count(small, "connection"))),
         has(|cell| cell.state == State::Denied)
             .then(|| "the connections that NetworkPolicies forbid".to_owned()),
         has(|cell| cell.state == State::Refused).then(|| {
