@@ -6,7 +6,7 @@ use tracer_evidence::question::Dst;
 use super::{Goal, Trial};
 use crate::findings::firewall;
 use crate::findings::network_policy::OWN_POLICIES;
-use crate::report::{Basis, Code, Finding, Report, Severity, Status, Verdict};
+use crate::report::{Basis, Code, Finding, Report, Severity, Verdict};
 use crate::words::printable;
 
 /// From best to worst.
@@ -65,10 +65,7 @@ impl Cell {
 }
 
 fn judge(trial: &Trial, report: &Report, unread_policies: bool) -> (State, Option<Finding>) {
-    let is_resolved = report.path.iter().any(|hop| hop.stage == "DNS" && hop.status == Status::Ok);
-    if report.verdict == Verdict::Ok
-        || (trial.goal == Goal::Dns && is_resolved && report.verdict != Verdict::DnsFailure)
-    {
+    if report.verdict == Verdict::Ok {
         return (State::Ok, None);
     }
     if report.verdict == Verdict::Unknown {

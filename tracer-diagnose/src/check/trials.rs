@@ -71,8 +71,7 @@ pub fn trials(members: &[Member], dns: Option<&Name>, outside: Option<&Dst>) -> 
         add(Goal::Service, service(None));
         if client.is_some_and(pick::asks_cluster_dns) {
             // The search list supplies the cluster's domain, whatever it is.
-            let host = format!("{}.{}", name.name, name.namespace);
-            add(Goal::Dns, Dst::Host { host, port, protocol: Protocol::Tcp });
+            add(Goal::Dns, Dst::Name(format!("{}.{}", name.name, name.namespace)));
         } else if dns.is_some() {
             add(Goal::Dns, service(Some(Protocol::Udp)));
         }
