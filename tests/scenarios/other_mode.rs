@@ -7,10 +7,11 @@ use std::process::Command;
 use crate::prelude::*;
 
 /// The scenarios in which kube-proxy's own rules or the kind of network decide a packet's fate.
-const FILTERS: [&str; 8] = [
+const FILTERS: [&str; 9] = [
     "policy_routing::",
     "hairpins::",
     "routes::",
+    "mtu::a_narrow_switch_port",
     "beyond_nodes::unallocated",
     "services::",
     "kube_proxy::",

@@ -42,6 +42,8 @@ enum Role {
         #[arg(long, default_value_t = 1)]
         count: u16,
     },
+    /// Talk on one TCP connection: a short message, a pause, then `--size` bytes. Print what an application sees
+    Talk(Talk),
     /// Send enough to HOST:PORT[/udp] to fill a stalled server's queue
     Fill { target: String },
 }
@@ -57,6 +59,32 @@ struct Server {
     /// Never accept and never read
     #[arg(long)]
     stalled: bool,
+}
+
+#[derive(Args)]
+struct Talk {
+    target: String,
+    #[arg(long)]
+    size: usize,
+    #[arg(long)]
+    pause_ms: u64,
+    #[arg(long)]
+    timeout_ms: u64,
+}
+
+impl Talk {
+    fn run(&self) -> io::Result<()> {
+        let mut stream = TcpStream::connect(&self.target)?;
+        stream.set_read_timeout(Some(Duration::from_millis(self.timeout_ms)))?;
+        stream.set_write_timeout(Some(Duration::from_millis(self.timeout_ms)))?;
+        let mut exchange = |size: usize| {
+            stream.write_all(&vec![0; size])?;
+            stream.read_exact(&mut vec![0; size])
+        };
+        exchange(MESSAGE.len())?;
+        thread::sleep(Duration::from_millis(self.pause_ms));
+        exchange(self.size)
+    }
 }
 
 /// Runs the application and exits, if this process was started under its name.
@@ -80,6 +108,9 @@ fn run(role: Role) -> io::Result<()> {
             for _ in 0..count {
                 println!("{}", call(&target, Duration::from_millis(timeout_ms)));
             }
+        }
+        Role::Talk(talk) => {
+            println!("{}", talk.run().map_or_else(|error| symptom(&error), |()| "ok".to_owned()))
         }
         Role::Fill { target } => fill(&target)?,
     }

@@ -1,5 +1,7 @@
 //! What differs between kernels. The agent reads it from BTF; offsets are in bytes.
 
+use crate::stall::StallLayout;
+
 /// Stands for a field or an argument that this kernel lacks.
 pub const ABSENT: u32 = u32::MAX;
 /// Drop reasons from this number on belong to subsystems, and count as [`reason::FAULT`].
@@ -24,6 +26,7 @@ pub struct Layout {
     /// Keeps a pod from choosing flows that collide with another's.
     pub hash_seed: u64,
     pub reason_classes: [u8; CLASSIFIED_REASONS],
+    pub stall: StallLayout,
     /// Positions among the arguments of `kfree_skb`.
     pub drop_reason_argument: u32,
     pub drop_socket_argument: u32,

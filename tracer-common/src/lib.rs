@@ -9,6 +9,7 @@ pub mod dns;
 pub mod layout;
 pub mod limits;
 pub mod packet;
+pub mod stall;
 pub mod tables;
 
 #[cfg(feature = "user")]

@@ -2,6 +2,7 @@
 
 use crate::limits::Budget;
 use crate::packet::{Flow, Segment, Sender, Sighting};
+use crate::stall::Stall;
 
 pub mod ending {
     pub const PENDING: u8 = 0;
@@ -11,7 +12,9 @@ pub mod ending {
     pub const ICMP: u8 = 4;
     pub const DROPPED: u8 = 5;
     pub const RESET: u8 = 6;
-    /// Belongs to no handshake, so it needs no bit in `reported`.
+    // These end no handshake, so they need no bit in `Handshake::reported`.
+    pub const STALLED: u8 = 16;
+    pub const RESET_AFTER_PAUSE: u8 = 17;
     pub const NO_PORT: u8 = 32;
 }
 
@@ -63,6 +66,7 @@ pub struct Event {
     pub started: u64,
     pub answer: Segment,
     pub sender: Sender,
+    pub stall: Stall,
     pub fold_key: u64,
     /// The total of that entry of the fold table, this failure included.
     pub fold_total: u64,

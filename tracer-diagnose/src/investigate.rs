@@ -6,7 +6,7 @@ use tracer_evidence::net::Protocol;
 use tracer_evidence::packet::Attempt as Seen;
 use tracer_evidence::question::{Dst, Method, Pair, Subject};
 
-use crate::attempts::{self, Judged, past, probe, seen_lookups, traffic};
+use crate::attempts::{self, Judged, past, probe, seen_lookups, size, traffic};
 use crate::client::Client;
 use crate::entrance;
 use crate::findings::{self, sidecar};
@@ -174,6 +174,7 @@ fn report(inquiry: &Inquiry, src: &str, dst: &str, mut judged: Vec<Judged>, in_t
     if !in_time_order {
         judged.sort_by_key(|judged| (!judged.has_cause(), !judged.attempt.verdict.is_failure()));
     }
+    let not_tested = ["TLS", "HTTP"].into_iter().chain(size::untested(&judged));
     let (mut findings, mut attempts): (Vec<Finding>, Vec<Attempt>) = (Vec::new(), Vec::new());
     for Judged { attempt, findings: found } in judged {
         for finding in found {
@@ -195,7 +196,6 @@ fn report(inquiry: &Inquiry, src: &str, dst: &str, mut judged: Vec<Judged>, in_t
         overall(attempts.iter().map(|a| if is_predicted(a) { Verdict::Unknown } else { a.verdict }));
     let prediction =
         Some(overall(attempts.iter().filter(|a| is_predicted(a)).map(|attempt| attempt.verdict)));
-    let not_tested = if verdict == Verdict::Ok { &["TLS", "HTTP", "full-size packets"][..] } else { &[] };
     Report {
         schema: SCHEMA,
         time: inquiry.question.at,
@@ -208,6 +208,6 @@ fn report(inquiry: &Inquiry, src: &str, dst: &str, mut judged: Vec<Judged>, in_t
         attempts,
         findings,
         blind_spots: inquiry.blind_spots().iter().map(|spot| printable(spot)).collect(),
-        not_tested: not_tested.iter().map(ToString::to_string).collect(),
+        not_tested: not_tested.filter(|_| verdict == Verdict::Ok).map(str::to_owned).collect(),
     }
 }

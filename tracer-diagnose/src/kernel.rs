@@ -24,6 +24,8 @@ pub fn layer(drop: &Drop) -> Layer {
     let function = drop.function.as_deref().unwrap_or_default();
     let within = |prefixes: &[&str]| prefixes.iter().any(|prefix| function.starts_with(prefix));
     match drop.reason.as_deref().unwrap_or("NOT_SPECIFIED") {
+        // A raw socket gets only a copy.
+        _ if within(&["raw_rcv", "rawv6_rcv"]) => Layer::Transport,
         "NETFILTER_DROP" => Layer::Netfilter,
         "TC_INGRESS" | "TC_EGRESS" => Layer::TrafficControl,
         // The socket in question is then the tunnel's, not the server's.

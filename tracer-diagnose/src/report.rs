@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use tracer_evidence::Timestamp;
 use tracer_evidence::cluster::Name;
+use tracer_evidence::net::Direction;
 
 pub use crate::findings::code::Code;
 use crate::words::printable;
@@ -84,6 +85,9 @@ pub struct Attempt {
     pub basis: Basis,
     pub count: usize,
     pub path: Vec<Hop>,
+    /// The directions that were tested with full-size packets.
+    #[serde(skip)]
+    pub full_size: Vec<Direction>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

@@ -20,6 +20,7 @@ mod passage;
 mod report;
 mod sender;
 mod sockets;
+mod stalls;
 mod tunnels;
 mod watch;
 mod work;
@@ -103,12 +104,14 @@ fn tracer_state(context: BtfTracePointContext) -> i32 {
 #[btf_tracepoint(function = "tcp_retransmit_skb")]
 fn tracer_retry(context: BtfTracePointContext) -> i32 {
     sockets::retransmitted(Socket(argument(&context, 0)));
+    stalls::retransmitted(Socket(argument(&context, 0)), Skb(argument(&context, 1)));
     0
 }
 
 #[btf_tracepoint(function = "tcp_receive_reset")]
 fn tracer_reset(context: BtfTracePointContext) -> i32 {
     sockets::was_reset(Socket(argument(&context, 0)));
+    stalls::was_reset(Socket(argument(&context, 0)));
     0
 }
 

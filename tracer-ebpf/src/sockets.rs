@@ -87,18 +87,22 @@ pub fn was_reset(socket: Socket) {
         }
         return;
     }
-    // A server's socket inherits its listener's backlog, which may be 0.
-    let is_server = read::<u32>(socket.0, layout!(sk_max_ack_backlog)) != 0
-        || handshakes::find(&work.event.first.reversed(), work.source).is_some();
-    if !is_server {
+    if !is_server(work, socket) {
         work.event.origin = work.source;
         report::lone(work, ending::RESET);
     }
 }
 
+/// A server's socket inherits its listener's backlog, which may be 0.
+#[inline(always)]
+pub fn is_server(work: &Work, socket: Socket) -> bool {
+    read::<u32>(socket.0, layout!(sk_max_ack_backlog)) != 0
+        || handshakes::find(&work.event.first.reversed(), work.source).is_some()
+}
+
 /// Describes a client's socket as if it were its SYN, provided that it is one of this node's.
 #[inline(never)]
-fn examine(socket: Socket, program: Program) -> Option<&'static mut Work> {
+pub fn examine(socket: Socket, program: Program) -> Option<&'static mut Work> {
     let slot = maps::namespace_slot(socket.netns())?;
     let client_port = u16::from_be(read(socket.0, layout!(sk_source_port)));
     if u32::from(read::<u16>(socket.0, layout!(sk_protocol))) != TCP {

@@ -16,7 +16,9 @@ pub mod probe;
 pub mod question;
 pub mod request;
 pub mod rules;
+pub mod size;
 pub mod snapshot;
+pub mod stall;
 pub mod survey;
 pub mod tunnel;
 

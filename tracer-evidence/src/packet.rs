@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::net::{Direction, Flow, IcmpError, NetnsId, Protocol};
+use crate::stall::Stall;
 use crate::tunnel::Wrapped;
 
 /// One packet at one place.
@@ -177,6 +178,8 @@ pub enum Ending {
     Dropped,
     /// An open connection was reset by the server's side.
     Reset,
+    /// An open connection's data did not get through.
+    Stalled(Stall),
 }
 
 /// A failed attempt, with the like ones that the kernel folded into it.

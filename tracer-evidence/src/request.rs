@@ -15,6 +15,7 @@ use crate::place::{NodeState, Place, Who};
 use crate::policy::NamespacePolicies;
 use crate::probe::{Actor, Probe};
 use crate::rules::{Evaluation, Packet};
+use crate::size::SizeTest;
 use crate::snapshot::Snapshot;
 use crate::survey::{Picks, Profile};
 
@@ -129,6 +130,12 @@ requests! {
     /// Where the actor, if it is a CoreDNS, forwards that name.
     ListForwarders { actor: Actor, name: String } -> Vec<SocketAddr>;
     Dial { actor: Actor, protocol: Protocol, server: SocketAddr, count: usize, batch: u8 } -> Vec<Probe>;
+    /// Try the way to a TCP port with packets as large as a connection would send, or as `limit`.
+    TestSize { actor: Actor, server: SocketAddr, limit: Option<u32>, round_trip_micros: u64 } -> SizeTest;
+    /// In a server's place, listen for SYNs from this flow's client.
+    Overhear { actor: Actor, flow: Flow } -> bool;
+    /// Stop that, and give the largest packet that their MSS allows.
+    GetOverheard { flow: Flow } -> Option<u32>;
     /// Wait for a probe that was pending.
     Settle { flow: Flow, round: u8, millis: u32 } -> Probe;
 }

@@ -35,7 +35,7 @@ use tracer_evidence::net::NetnsId;
 pub use changes::Changes;
 pub use dns::overheard::DnsMessage;
 pub use error::{Error, Result};
-pub use probe::{Dial, MAX_DIALS};
+pub use probe::{Dial, MAX_DIALS, Overhearing};
 pub use route::RouteQuery;
 
 /// The node, which is the network namespace of the thread that made this value.

@@ -27,10 +27,13 @@ pub fn address(family: u8, bytes: &[u8]) -> Option<IpAddr> {
 /// Turns on a socket option that rustix does not cover.
 pub fn enable(socket: impl AsFd, level: i32, option: i32) -> io::Result<()> {
     let on: libc::c_int = 1;
-    let length = size_of_val(&on) as libc::socklen_t;
-    let socket = socket.as_fd().as_raw_fd();
-    // SAFETY: the pointer and the length describe `on`, which outlives the call.
-    match unsafe { libc::setsockopt(socket, level, option, (&raw const on).cast(), length) } {
+    set_option(socket, level, option, &on)
+}
+
+pub fn set_option<T>(socket: impl AsFd, level: i32, option: i32, value: &T) -> io::Result<()> {
+    let (pointer, length) = (std::ptr::from_ref(value).cast(), size_of::<T>() as libc::socklen_t);
+    // SAFETY: the pointer and the length describe `value`, which outlives the call.
+    match unsafe { libc::setsockopt(socket.as_fd().as_raw_fd(), level, option, pointer, length) } {
         0 => Ok(()),
         _ => Err(io::Error::last_os_error()),
     }

@@ -15,6 +15,7 @@ use tracer_evidence::tunnel::Wrapped;
 
 use crate::clock::Clock;
 use crate::roster::Roster;
+use crate::stalls;
 use crate::symbols::Symbols;
 
 /// All that gives names to numbers.
@@ -33,7 +34,8 @@ impl Decoder {
             at: self.clock.time(event.started),
             origin: self.origin(event, flow)?,
             flow,
-            ending: ending(u8::try_from(event.ending).ok()?, &event.answer, flow)?,
+            ending: stalls::ending(event, flow)
+                .or_else(|| ending(u8::try_from(event.ending).ok()?, &event.answer, flow))?,
             sender: sender(&event.sender),
         };
         let drop = if event.sighting.place == place::DROPPED { self.sighting(&event.sighting) } else { None };

@@ -18,6 +18,7 @@ mod programs;
 mod queries;
 mod roster;
 mod sources;
+mod stalls;
 mod state;
 mod symbols;
 mod watches;

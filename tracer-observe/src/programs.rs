@@ -23,7 +23,11 @@ type Hook = (&'static str, Option<&'static str>, &'static str);
 const ALWAYS: [Hook; 4] = [
     ("tracer_drop", Some("kfree_skb"), "drops"),
     ("tracer_state", Some("inet_sock_set_state"), "clients that give up"),
-    ("tracer_retry", Some("tcp_retransmit_skb"), "retries of the node's own clients"),
+    (
+        "tracer_retry",
+        Some("tcp_retransmit_skb"),
+        "stalled connections, and retries of the node's own clients",
+    ),
     ("tracer_reset", Some("tcp_receive_reset"), "resets of open connections"),
 ];
 const ON_INTERFACES: [Hook; 2] = [(INGRESS, None, ENTERING), (EGRESS, None, LEAVING)];

@@ -11,6 +11,8 @@ use crate::settings::{patience, variable_seconds};
 use crate::wait;
 
 const CLIENT_TIMEOUT_MS: u32 = 1400;
+/// Longer than the three retransmissions that make a stall.
+const TALK_TIMEOUT_MS: u32 = 2200;
 /// The chance that this many calls all miss one backend of three is below one in ten thousand.
 const CALLS_TO_MEET_EVERY_BACKEND: u16 = 24;
 
@@ -24,6 +26,8 @@ pub struct Call<'a> {
     dst: String,
     flags: Vec<&'static str>,
     agent: Option<Machine>,
+    /// The pause in milliseconds, and the bytes that follow it.
+    talk: Option<(u32, usize)>,
 }
 
 impl Scenario {
@@ -35,7 +39,7 @@ impl Scenario {
             None => format!("{}/{from}", self.namespace),
         };
         let (from, to, dst) = (from.to_owned(), to.to_owned(), to.to_owned());
-        Call { scenario: self, from, to, src, dst, flags: Vec::new(), agent: None }
+        Call { scenario: self, from, to, src, dst, flags: Vec::new(), agent: None, talk: None }
     }
 
     /// Adds the agents' logs to a failure. With `LAB_HOLD`, first keeps the lab as it is for that many seconds.
@@ -73,6 +77,11 @@ impl Call<'_> {
         Self { flags: [&self.flags[..], &[flag]].concat(), ..self.clone() }
     }
 
+    /// The client goes on after its first message: it pauses, then has `size` bytes echoed.
+    pub fn talking(&self, pause_ms: u32, size: usize) -> Self {
+        Self { talk: Some((pause_ms, size)), ..self.clone() }
+    }
+
     /// Asks this node's agent. Otherwise the agents take turns.
     pub fn through(&self, node: Machine) -> Self {
         Self { agent: Some(node), ..self.clone() }
@@ -86,10 +95,16 @@ impl Call<'_> {
         let tail = watched.map(|_| Tail::start(scenario.cluster().host(self.agent()), "")).transpose();
         let tail = scenario.with_logs(tail)?;
         scenario.with_logs(self.client_sees(&expect))?;
-        let report = self.is_explained_as(&expect)?;
-        if let Some((tail, code)) = tail.zip(watched) {
-            scenario.with_logs(tail.await_code(code))?;
+        let await_line = || match tail.as_ref().zip(watched) {
+            Some((tail, code)) => scenario.with_logs(tail.await_code(code)).map(drop),
+            None => Ok(()),
+        };
+        // News of a stall may have to travel to the client's node first.
+        if self.talk.is_some() {
+            await_line()?;
         }
+        let report = self.is_explained_as(&expect)?;
+        await_line()?;
         Ok(report)
     }
 
@@ -138,7 +153,13 @@ impl Call<'_> {
     /// What the real client sees in each of `count` calls.
     pub fn attempts(&self, count: u16) -> Result<Vec<String>> {
         let timeout = CLIENT_TIMEOUT_MS * patience();
-        let command = format!("lab-app call '{}' --count {count} --timeout-ms {timeout}", self.to);
+        let command = match self.talk {
+            None => format!("lab-app call '{}' --count {count} --timeout-ms {timeout}", self.to),
+            Some((pause, size)) => {
+                let timeout = TALK_TIMEOUT_MS * patience();
+                format!("lab-app talk '{}' --pause-ms {pause} --size {size} --timeout-ms {timeout}", self.to)
+            }
+        };
         let printed = match machine_named(&self.from) {
             Some(machine) => self.scenario.on(machine, &command)?,
             None => {

@@ -2,9 +2,11 @@
 
 mod lasting;
 pub mod lookup;
+pub mod opened;
 pub mod past;
 pub mod probe;
 pub mod seen_lookups;
+pub mod size;
 pub mod traffic;
 
 use tracer_evidence::net::Direction;
@@ -79,6 +81,7 @@ impl Attempt {
             basis,
             count: 1,
             path: Vec::new(),
+            full_size: Vec::new(),
         }
     }
 }

@@ -8,7 +8,7 @@ use tracer_evidence::packet::Watch;
 use tracer_evidence::probe::{Actor, Outcome, Probe};
 use tracer_evidence::request::{Arm, Dial, Settle};
 
-use super::Judged;
+use super::{Judged, opened};
 use crate::findings::Case;
 use crate::inquiry::{Step, together};
 use crate::journey::follow::{self, Start};
@@ -123,7 +123,7 @@ fn settle<'a>(predictor: Predictor<'_, 'a>, node: &str, mut probe: &'a Probe) ->
                 journey.answer = Some(Verdict::Timeout).filter(|_| journey.symptom() != Verdict::Timeout);
                 return Judged::of(Case { waited_out: true, ..Case::new(predictor, &journey) });
             }
-            return Ok(judged);
+            return opened::beyond_handshake(case, probe, judged);
         };
         round += 1;
         probe = predictor.inquiry.ask(node, Settle { flow: probe.flow, round, millis })?.unwrap_or(probe);

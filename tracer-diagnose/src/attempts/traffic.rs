@@ -6,7 +6,7 @@ use tracer_evidence::packet::{Attempt, Ending, Event, Origin, Segment};
 use tracer_evidence::request::ListAttempts;
 use tracer_evidence::rules::Action;
 
-use super::{Judged, lasting};
+use super::{Judged, lasting, opened};
 use crate::client::Client;
 use crate::entrance;
 use crate::findings::{Case, capacity};
@@ -35,7 +35,7 @@ pub fn entry_nodes(predictor: Predictor) -> Step<Vec<String>> {
 }
 
 /// The client's recent attempts on the target, newest first, each with the node that saw it.
-fn recent<'a>(predictor: Predictor<'_, 'a>) -> Step<Vec<(String, &'a Attempt)>> {
+pub fn recent<'a>(predictor: Predictor<'_, 'a>) -> Step<Vec<(String, &'a Attempt)>> {
     let Predictor { inquiry, client, target } = predictor;
     let now = inquiry.question.at;
     let since = now.saturating_sub(WINDOW).unwrap_or(now);
@@ -119,6 +119,9 @@ pub fn standing_failure(predictor: Predictor) -> Step<Option<Judged>> {
 }
 
 pub fn judge<'a>(predictor: Predictor<'_, 'a>, node: &str, attempt: &Attempt) -> Step<Judged> {
+    if let Ending::Stalled(stall) = attempt.ending {
+        return opened::judge(predictor, node, attempt, stall);
+    }
     let journey = journey_of(predictor, node, attempt)?;
     Judged::of(Case { waited_out: true, ..Case::new(predictor, &journey) })
 }
@@ -134,7 +137,7 @@ pub(super) fn journey_of<'a>(
         Ending::NoPort => Some(Verdict::Unreachable),
         Ending::Reset => Some(Verdict::Reset),
         Ending::Icmp(error) => Some(icmp_symptom(attempt.flow.protocol, error)),
-        Ending::Pending | Ending::Unanswered | Ending::Dropped => None,
+        Ending::Pending | Ending::Unanswered | Ending::Dropped | Ending::Stalled(_) => None,
     };
     let start = Start { node, flow: attempt.flow, round: 0, answer };
     let mut journey = follow::follow(predictor.inquiry, predictor.client, predictor.target, start)?;

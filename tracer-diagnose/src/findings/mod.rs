@@ -5,15 +5,18 @@ mod bridge;
 pub mod capacity;
 mod checksum;
 pub mod code;
+pub mod conntrack_invalid;
 pub mod dns;
 mod dropped;
 pub mod firewall;
 mod firewall_fix;
 mod hairpin;
 mod host_port;
+pub mod idle;
 mod link_down;
 pub mod lost;
 mod masquerade;
+pub mod mtu;
 pub mod network_policy;
 pub mod node_differs;
 mod onward;
@@ -62,12 +65,12 @@ impl<'c, 'a> Case<'c, 'a> {
         Self { inquiry, client, target, journey, waited_out: false }
     }
 
-    fn predictor(self) -> Predictor<'c, 'a> {
+    pub fn predictor(self) -> Predictor<'c, 'a> {
         Predictor { inquiry: self.inquiry, client: self.client, target: self.target }
     }
 
     /// The last node that the request was sent to.
-    fn node(self) -> &'c str {
+    pub fn node(self) -> &'c str {
         self.journey.legs.last().map_or(&self.inquiry.question.node, |leg| &leg.node)
     }
 
@@ -117,6 +120,13 @@ impl<'c, 'a> Case<'c, 'a> {
                 .is_some_and(|place| place.sandbox.netns == own),
             _ => false,
         }
+    }
+
+    /// Whether client and server share a network namespace.
+    pub fn stays_in_one_namespace(self) -> bool {
+        let (Some(server), Some(own)) = (&self.journey.server, self.client.place) else { return false };
+        self.client.node.as_ref() == Some(&server.node)
+            && server.place.is_some_and(|place| place.sandbox.netns == own.sandbox.netns)
     }
 
     /// A datagram needs no reply, and a prediction sends nothing.
@@ -202,6 +212,11 @@ fn state_behind(case: Case) -> Step<Option<Finding>> {
 fn of_stop(case: Case, stop: &Stop) -> Step<Option<Finding>> {
     if let Some(found) = checksum::cause(case, stop)?.or_else(|| tunnel::mismatch(case, stop)) {
         return Ok(Some(found));
+    }
+    if let Stop::Filtered(filtered) = stop
+        && let Some(invalid) = conntrack_invalid::of_handshake(case, filtered)?
+    {
+        return Ok(Some(invalid));
     }
     if let Some(denied) = network_policy::of_stop(case, stop)? {
         return Ok(Some(denied));

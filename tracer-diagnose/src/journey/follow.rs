@@ -193,11 +193,11 @@ fn stop_without_a_drop<'a>(
 }
 
 /// Asks the node which of its rules stops the packet as it was seen.
-fn filtered<'a>(
+pub fn filtered<'a>(
     inquiry: &Inquiry<'a>,
     client: &Client<'a>,
     leg: &Leg<'a>,
-    sighting: &'a Sighting,
+    sighting: &Sighting,
     drop: &'a Drop,
 ) -> Step<Filtered<'a>> {
     let Sighting { netns, direction, segment, conntrack, .. } = *sighting;

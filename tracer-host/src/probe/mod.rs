@@ -1,6 +1,9 @@
 //! Connections that the agent makes in a pod's place.
 
 mod error_queue;
+mod padded_syn;
+mod raw_tcp;
+mod size;
 pub(crate) mod socket;
 
 use std::net::SocketAddr;
@@ -15,6 +18,7 @@ use tokio::time::timeout;
 use tracer_evidence::net::{Flow, Protocol};
 use tracer_evidence::probe::{Actor, Outcome, Probe};
 
+pub use self::size::Overhearing;
 use self::socket::{ClientSocket, Unconnected};
 use crate::error::Context;
 use crate::{Host, Result, actor};

@@ -21,6 +21,7 @@ use tracer_observe::WatchGuard;
 use tracing::info;
 
 use super::Agent;
+use super::size::Overheard;
 use crate::protocol::Reply;
 
 /// How long fresh probes get to end before their state is reported.
@@ -34,11 +35,17 @@ pub struct Session {
     agent: Arc<Agent>,
     watches: Mutex<Vec<WatchGuard>>,
     dials: Mutex<HashMap<Flow, Arc<tracer_host::Dial>>>,
+    overheard: Overheard,
 }
 
 impl Session {
     pub fn new(agent: &Arc<Agent>) -> Self {
-        Self { agent: Arc::clone(agent), watches: Mutex::default(), dials: Mutex::default() }
+        Self {
+            agent: Arc::clone(agent),
+            watches: Mutex::default(),
+            dials: Mutex::default(),
+            overheard: Overheard::default(),
+        }
     }
 
     pub async fn answer(&self, request: Request) -> Reply {
@@ -106,6 +113,11 @@ impl Session {
                 ask.answer(agent.host.forwarders(&ask.actor, &ask.name).await?)
             }
             Request::Dial(ask) => ask.answer(self.dial(&ask).await?),
+            Request::TestSize(ask) => {
+                agent.blocking(move |agent| Ok(ask.answer(agent.test_size(&ask)?))).await?
+            }
+            Request::Overhear(ask) => ask.answer(self.overheard.begin(agent, &ask).await?),
+            Request::GetOverheard(ask) => ask.answer(self.overheard.end(ask.flow).await),
             Request::Settle(ask) => {
                 let dial = self.dials.lock().await.get(&ask.flow).cloned().context("that probe has ended")?;
                 ask.answer(dial.settle(Duration::from_millis(ask.millis.into()).min(MAX_SETTLE)).await)
@@ -226,7 +238,7 @@ impl Agent {
         Ok(netns)
     }
 
-    fn may_probe(&self, netns: NetnsId) -> Result<()> {
+    pub(super) fn may_probe(&self, netns: NetnsId) -> Result<()> {
         ensure!(self.probes, "probes are turned off");
         self.own(netns).map(drop)
     }

@@ -8,6 +8,7 @@ mod locate;
 mod lookups;
 mod peers;
 mod serve;
+mod size;
 mod survey;
 mod tail;
 mod upkeep;

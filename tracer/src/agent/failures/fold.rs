@@ -14,6 +14,8 @@ use super::{Witness, routine};
 const WINDOW: Duration = Duration::from_secs(2);
 /// A SYN that was sent again gets this long to be answered after all.
 const GRACE: Duration = Duration::from_millis(200);
+/// A client whose idle connection failed gets this long to open a new one, which shows that the server is up.
+const RECONNECT: Duration = Duration::from_secs(2);
 /// One origin gets a diagnosis this often, after a burst.
 const SPACING: Duration = Duration::from_millis(200);
 const BURST: u32 = 20;
@@ -48,10 +50,10 @@ struct Share {
     rested: Instant,
 }
 
-/// Routine drops have shares of their own, so they never crowd out real failures.
+/// Routine drops and stalls have shares of their own, so they never crowd out real failures.
 #[derive(Default)]
 pub struct Folder {
-    shares: HashMap<(Origin, bool), Share>,
+    shares: HashMap<(Origin, bool, bool), Share>,
     left_out: u64,
     next_sweep: Option<Instant>,
 }
@@ -59,7 +61,8 @@ pub struct Folder {
 impl Folder {
     pub fn add(&mut self, now: Instant, mut failure: Failure, witness: Witness) {
         let flow = failure.attempt.flow;
-        let key = (failure.attempt.origin.clone(), routine::is_plainly_routine(&failure));
+        let is_stall = matches!(failure.attempt.ending, Ending::Stalled(_));
+        let key = (failure.attempt.origin.clone(), routine::is_plainly_routine(&failure), is_stall);
         let share = self.shares.entry(key).or_insert_with(|| Share { folds: HashMap::new(), rested: now });
         self.next_sweep.get_or_insert(now + WINDOW);
         let accepted = failure.attempt.ending == Ending::Accepted;
@@ -89,6 +92,9 @@ impl Folder {
         match &fold.waiting {
             Some((earlier, _)) => failure.count = failure.count.saturating_add(earlier.count),
             None if failure.attempt.ending == Ending::Unanswered => fold.due = fold.due.max(now + GRACE),
+            None if matches!(failure.attempt.ending, Ending::Stalled(stall) if stall.follows_a_pause()) => {
+                fold.due = fold.due.max(now + RECONNECT);
+            }
             None => {}
         }
         fold.waiting = Some((failure, witness));

@@ -7,6 +7,7 @@ mod hairpin;
 mod journal;
 mod report;
 mod routine;
+mod stalls;
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -16,8 +17,9 @@ use anyhow::Result;
 use tokio::sync::{Semaphore, broadcast, mpsc};
 use tokio::time::{Instant, sleep_until};
 use tracer_evidence::Timestamp;
-use tracer_evidence::packet::{Attempt, Failure};
-use tracer_evidence::probe::Probe;
+use tracer_evidence::net::Flow;
+use tracer_evidence::packet::{Attempt, Ending, Failure};
+use tracer_evidence::probe::{Outcome, Probe};
 use tracer_evidence::request::ListAttempts;
 use tracer_evidence::snapshot::Snapshot;
 use tracer_host::Dial;
@@ -94,6 +96,16 @@ impl Failures {
         Ok(dials)
     }
 
+    /// For a probe whose port is known before it is sent.
+    pub fn expect_probe(&self, flow: Flow) {
+        let mut probes = lock(&self.probes);
+        if probes.len() >= MAX_PROBES {
+            probes.pop_front();
+        }
+        let probe = Probe { at: Timestamp::now(), flow, outcome: Outcome::Pending, micros: 0 };
+        probes.push_back((probe, Instant::now()));
+    }
+
     fn is_probe(&self, attempt: &Attempt) -> bool {
         let probes = lock(&self.probes);
         probes
@@ -107,6 +119,10 @@ impl Failures {
     pub fn real_attempts(&self, mut seen: Vec<Attempt>, ask: &ListAttempts) -> Vec<Attempt> {
         seen.retain(|attempt| !self.is_probe(attempt));
         for recorded in self.journal().attempts(ask) {
+            if matches!(recorded.ending, Ending::Stalled(_)) {
+                // A reset that follows is only its result.
+                seen.retain(|attempt| attempt.flow != recorded.flow || attempt.ending != Ending::Reset);
+            }
             if !seen.iter().any(|attempt| attempt.flow == recorded.flow && attempt.at >= recorded.at) {
                 seen.push(recorded);
             }

@@ -10,13 +10,14 @@ use tracer_evidence::net::{Direction, Flow};
 use tracer_evidence::packet::{Attempt, Ending, Event as Seen, Failure, Origin, Segment};
 use tracer_evidence::question::Subject;
 
-use super::{Agent, Witness};
+use super::{Agent, Witness, stalls};
 use crate::event::Event;
 use crate::protocol::{Call, Feed};
 
 impl Agent {
     pub(super) async fn report(self: &Arc<Self>, mut failure: Failure, witness: Witness) {
         if witness == Witness::Kernel {
+            failure = self.as_dialled(failure).await;
             if let Some(event) = self.as_routine(&failure).await {
                 if failure.attempt.ending == Ending::Accepted {
                     return self.report_hairpin(event, failure.attempt).await;
@@ -67,7 +68,7 @@ impl Agent {
         Ok(self.failures.notices.try_send(Failure { attempt, count: failure.count, drop: failure.drop })?)
     }
 
-    fn trace_back(&self, flow: Flow, ending: Ending) -> Result<Attempt> {
+    pub(super) fn trace_back(&self, flow: Flow, ending: Ending) -> Result<Attempt> {
         let (trace, topology, node) = (self.observer()?.trace(flow), self.topology(), self.host.node());
         let first =
             trace.sightings.iter().find(|seen| seen.direction == Direction::Request && seen.netns == node);
@@ -98,6 +99,9 @@ impl Agent {
 
 /// The client's node sees refusals and silence for itself. It cannot see a drop.
 fn client_will_notice(failure: &Failure) -> bool {
+    if stalls::is_of_replies(failure) {
+        return false;
+    }
     failure.drop.as_ref().is_none_or(|sighting| match &sighting.event {
         Seen::Dropped(drop) => sighting.segment == Segment::Syn && kernel::layer(drop) == Layer::NoSocket,
         _ => true,

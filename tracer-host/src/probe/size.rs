@@ -1,0 +1,192 @@
+//! Finds out whether a path carries a connection's largest packets.
+//!
+//! A healthy path costs two round trips. Loss counts only against small packets that were sent in between and
+//! answered, so neither a slow path nor a lossy one looks like a black hole.
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
+
+use tracer_evidence::net::{Flow, Protocol};
+use tracer_evidence::probe::Actor;
+use tracer_evidence::size::{LostSize, SizeTest};
+
+use super::padded_syn;
+use super::raw_tcp::RawTcp;
+use crate::error::Context;
+use crate::{Host, Result, procfs};
+
+/// Every link carries this much, so whatever drops such a SYN does not do so for an MTU.
+const SMALL: u32 = 576;
+/// A black hole loses this many full-size packets and one more, and at most `SMALL_LOSSES` of as many small ones.
+const ROUNDS: u32 = 10;
+const SMALL_LOSSES: usize = 2;
+/// Spreads the packets evenly, so that no burst of loss spans them and no rate limit favours one size.
+const PAUSE: Duration = Duration::from_millis(20);
+/// How many times the test starts again with the MTU that an ICMP error gave.
+const MAX_DISCOVERIES: usize = 4;
+const TIME_LIMIT: Duration = Duration::from_secs(6);
+
+struct Test<'a> {
+    socket: RawTcp,
+    server: SocketAddr,
+    sent: Vec<Syn>,
+    /// The largest packet that the server's SYN-ACK asked for.
+    servers_limit: Option<u32>,
+    patience: Duration,
+    deadline: Instant,
+    announce: &'a dyn Fn(Flow),
+}
+
+struct Syn {
+    flow: Flow,
+    size: u32,
+    answered: bool,
+    _reservation: OwnedFd,
+}
+
+/// Hears one client's SYNs as they reach a server.
+pub struct Overhearing(RawTcp);
+
+impl Overhearing {
+    /// The largest packet that they allow the server, after any clamping on the way.
+    pub fn limit(mut self) -> Option<u32> {
+        self.0.heard().iter().filter_map(|header| header.limit).min()
+    }
+}
+
+impl Host {
+    pub fn overhear(&self, server: &Actor, client: SocketAddr) -> Result<Overhearing> {
+        self.on_behalf(server, || RawTcp::open(client).map(Overhearing).context("listen for a client's SYN"))
+    }
+
+    /// Tests the way to `server` with packets as large as TCP would send, and no larger than `limit`.
+    ///
+    /// An answer may take as long as `patience`. `announce` hears of each packet before it is sent.
+    pub fn test_size(
+        &self,
+        actor: &Actor,
+        server: SocketAddr,
+        limit: Option<u32>,
+        patience: Duration,
+        announce: impl Fn(Flow) + Sync,
+    ) -> Result<SizeTest> {
+        let deadline = Instant::now() + TIME_LIMIT;
+        let run = || {
+            let mut first_size = None;
+            for _ in 0..MAX_DISCOVERIES {
+                let (socket, sent, announce) = (RawTcp::open(server)?, Vec::new(), &announce);
+                let mut test =
+                    Test { socket, server, sent, servers_limit: None, patience, deadline, announce };
+                let Some(size) = test.full_size(limit)? else { break };
+                let first_size = *first_size.get_or_insert(size);
+                match test.compare(size)? {
+                    _ if test.socket.too_big => {}
+                    SizeTest::Passed { .. } => return Ok(SizeTest::Passed { size: first_size }),
+                    result => return Ok(result),
+                }
+            }
+            Ok::<_, io::Error>(SizeTest::Inconclusive)
+        };
+        self.on_behalf(actor, || run().context("test the path with full-size packets"))
+    }
+}
+
+impl Test<'_> {
+    /// The answer to a small SYN tells the server's MSS, after any clamping on the way.
+    fn full_size(&mut self, limit: Option<u32>) -> io::Result<Option<u32>> {
+        if !self.passes(SMALL, self.patience)? {
+            return Ok(None);
+        }
+        Ok(Some(limit.into_iter().chain(self.servers_limit).fold(self.socket.mtu()?, u32::min)))
+    }
+
+    fn compare(&mut self, size: u32) -> io::Result<SizeTest> {
+        let mut slowest = Duration::ZERO;
+        for is_large in [true, false, false, true].into_iter().cycle().take(2 * ROUNDS as usize) {
+            let began = Instant::now();
+            if is_large {
+                self.send(size)?;
+            } else if self.is_answered(SMALL, self.patience)? {
+                slowest = slowest.max(began.elapsed());
+            }
+            if self.listen(began + PAUSE, |test| test.has_passed(size)) {
+                return Ok(SizeTest::Passed { size });
+            }
+            let small_losses = self.sent.iter().filter(|syn| syn.size == SMALL && !syn.answered).count();
+            if self.socket.too_big || small_losses > SMALL_LOSSES || Instant::now() >= self.deadline {
+                return Ok(SizeTest::Inconclusive);
+            }
+        }
+        self.bisect(size, 2 * slowest + PAUSE / 2)?;
+        let flow = self.send(size)?;
+        if self.listen(Instant::now() + self.patience.max(2 * slowest), |test| test.has_passed(size)) {
+            return Ok(SizeTest::Passed { size });
+        }
+        let largest_passed = self.largest_passed();
+        let setting = procfs::read("/proc/sys/net/ipv4/tcp_mtu_probing").unwrap_or_default();
+        let sender_adapts = matches!(setting.trim(), "1" | "2");
+        Ok(SizeTest::Lost(LostSize { size, sent: ROUNDS + 1, largest_passed, flow, sender_adapts }))
+    }
+
+    /// Closes in on the largest size that passes.
+    fn bisect(&mut self, mut lost: u32, patience: Duration) -> io::Result<()> {
+        let mut passed = SMALL;
+        while passed + 1 < lost && Instant::now() < self.deadline {
+            let size = passed.midpoint(lost);
+            if self.passes(size, patience)? {
+                passed = size;
+            } else {
+                lost = size;
+            }
+        }
+        Ok(())
+    }
+
+    /// Late answers count too.
+    fn largest_passed(&self) -> u32 {
+        self.sent.iter().filter(|syn| syn.answered).map(|syn| syn.size).max().unwrap_or(0)
+    }
+
+    fn has_passed(&self, size: u32) -> bool {
+        self.largest_passed() >= size
+    }
+
+    /// In two tries.
+    fn passes(&mut self, size: u32, patience: Duration) -> io::Result<bool> {
+        Ok(self.is_answered(size, patience)? || self.is_answered(size, patience)? || self.has_passed(size))
+    }
+
+    fn is_answered(&mut self, size: u32, patience: Duration) -> io::Result<bool> {
+        self.send(size)?;
+        Ok(self.listen(Instant::now() + patience, |test| test.sent.last().is_some_and(|syn| syn.answered)))
+    }
+
+    fn send(&mut self, size: u32) -> io::Result<Flow> {
+        let (reservation, client) = self.socket.reserve_port()?;
+        let flow = Flow { protocol: Protocol::Tcp, client, server: self.server };
+        (self.announce)(flow);
+        self.socket.send(&padded_syn::segment(flow, size));
+        self.sent.push(Syn { flow, size, answered: false, _reservation: reservation });
+        Ok(flow)
+    }
+
+    /// Takes answers until `is_done`, a packet proves too big, or the time has come.
+    fn listen(&mut self, until: Instant, is_done: impl Fn(&Self) -> bool) -> bool {
+        let until = until.min(self.deadline);
+        loop {
+            let is_late = Instant::now() >= until;
+            for header in self.socket.heard().into_iter().filter(|it| it.from_port == self.server.port()) {
+                if let Some(syn) = self.sent.iter_mut().find(|syn| syn.flow.client.port() == header.to_port) {
+                    syn.answered = true;
+                    self.servers_limit = header.limit;
+                }
+            }
+            if is_done(self) || self.socket.too_big || is_late {
+                return is_done(self);
+            }
+            self.socket.wait(until);
+        }
+    }
+}
