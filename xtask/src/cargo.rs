@@ -10,7 +10,14 @@ use serde_json::Value;
 use crate::shell::{self, Run};
 
 pub fn command() -> Command {
-    let mut cargo = shell::command("cargo");
+    through(&[])
+}
+
+/// Cargo, started by a command such as `nice`.
+pub fn through(wrapper: &[&str]) -> Command {
+    let words = [wrapper, &["cargo"]].concat();
+    let mut cargo = shell::command(words[0]);
+    cargo.args(&words[1..]);
     // `cargo run` describes xtask in these. Build scripts that watch them would run again after every plain build.
     for (name, _) in env::vars_os() {
         if name

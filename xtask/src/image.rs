@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::{Child, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
 use object::Endianness;
@@ -12,6 +13,16 @@ use crate::{archive, cargo, setup};
 
 /// The name in deploy/tracer.yaml. No registry account can own a name under `localhost`.
 pub const NAME: &str = concat!("localhost/tracer:", env!("CARGO_PKG_VERSION"));
+
+/// Unlike RUSTFLAGS, this reaches only the last link: procedural macros cannot be static.
+const BUILD: &[&str] =
+    &["rustc", "--release", "-p", "tracer", "--bin", "tracer", "--", "-C", "target-feature=+crt-static"];
+
+/// Starts the binary's build at the lowest priority. If it fails, [`write`] says why.
+pub fn build_when_idle() -> Result<Child> {
+    let mut build = cargo::through(&["chrt", "--idle", "0"]);
+    build.args(BUILD).stderr(Stdio::null()).spawn().context("cannot start the image's build")
+}
 
 pub fn write(out: &Path, name: &str) -> Result<()> {
     // Refuse a bad name or place before the long build.
@@ -29,10 +40,7 @@ pub fn write(out: &Path, name: &str) -> Result<()> {
 
 fn static_binary() -> Result<PathBuf> {
     setup::build_tools()?;
-    // Unlike RUSTFLAGS, this reaches only the last link: procedural macros cannot be static.
-    let args =
-        ["rustc", "--release", "-p", "tracer", "--bin", "tracer", "--", "-C", "target-feature=+crt-static"];
-    Ok(cargo::build(&args)?.binary("tracer")?.into())
+    Ok(cargo::build(BUILD)?.binary("tracer")?.into())
 }
 
 /// The image's architecture, for a binary that can run alone in it.

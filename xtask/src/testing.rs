@@ -7,8 +7,8 @@ use clap::ValueEnum;
 
 use crate::cargo::{self, Built, Executable};
 use crate::guest::{self, Cluster, Kernel};
-use crate::setup;
 use crate::shell::{self, Run, Steps};
+use crate::{image, setup};
 
 /// An ignored test whose function's name starts so may harm the kernel that it runs under.
 const GUEST_PREFIX: &str = "guest_";
@@ -32,14 +32,18 @@ pub fn run(part: Option<Part>, filter: &str) -> Result<()> {
     }
     setup::build_tools()?;
     // The same packages and features as `cargo test --workspace`, so that no dependency is compiled twice.
-    let built = cargo::build(&["build", "--workspace", "--all-targets"])?;
+    let built = cargo::build(&["build", "--workspace", "--bins", "--tests"])?;
     let mut steps = Steps::default();
     if wants(Part::Unit) {
         let args = ["test", "--workspace", "--no-fail-fast", "--", filter];
         steps.run("unit tests", || cargo::command().args(args).run());
     }
     if wants(Part::Scenarios) {
-        scenarios(&mut steps, &built, filter)?;
+        // Scenarios mostly wait, which leaves the processor free for the cluster's image.
+        let ahead = part.is_none().then(image::build_when_idle).transpose()?;
+        let ran = scenarios(&mut steps, &built, filter);
+        ahead.map(|mut build| build.wait()).transpose()?;
+        ran?;
     }
     if wants(Part::Guest) {
         guests(&mut steps, &built, filter)?;
