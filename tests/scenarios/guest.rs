@@ -1,69 +1,52 @@
 //! Legacy iptables, ipset and IPVS, which run only in a QEMU guest.
 
-use crate::prelude::*;
+use tracer_tests::plain_host::PlainHost;
 
-fn healthy() -> Result<Scenario> {
-    require_guest()?;
-    Scenario::healthy()
-}
+use crate::prelude::*;
+use crate::standalone;
 
 fn healthy_with_ipvs() -> Result<Scenario> {
     require_guest()?;
     Scenario::healthy_in(Settings { proxy_mode: ProxyMode::Ipvs, ..Settings::from_env()? })
 }
 
+/// One agent on a plain host serves them all, since each start is slow under emulation.
 #[test]
 #[ignore = "needs root and a guest"]
-fn guest_legacy_rule() -> Result<()> {
-    let s = healthy()?;
-    let rule = "FORWARD -p tcp -m multiport --dports 25,7150:7190 -j DROP";
-    s.insert_rule(NODE2, "iptables-legacy", rule)?;
-    let call = s.call("shopper", "catalog:7100");
-    call.gives(fault("timeout", "firewall-rule").names(&["legacy", rule]).on(NODE2))?;
-    s.mend()?;
-    call.works()
-}
+fn guest_legacy_rules_and_ipsets() -> Result<()> {
+    require_guest()?;
+    let mut plain = PlainHost::start("gateway")?;
+    let (client, server) = (plain.add_namespace("laptop")?, plain.add_namespace("printer")?);
+    plain.spawn_app("printer", "serve --port 6310")?;
+    if let Some(binary) = tracer_binary() {
+        plain.start_agent(&binary)?;
+    }
+    let dst = format!("{server}:6310");
+    let after = |change: &str, dst: &str, expect| {
+        plain.host.run(change)?;
+        standalone::check(&plain, "netns/laptop", dst, "legacy", expect)
+    };
 
-#[test]
-#[ignore = "needs root and a guest"]
-fn guest_legacy_rule_over_ipv6() -> Result<()> {
-    let s = healthy()?;
-    let rule = "FORWARD -p tcp -m tcp --dport 7180 -j REJECT --reject-with tcp-reset";
-    s.insert_rule(NODE2, "ip6tables-legacy", rule)?;
-    let call = s.call("shopper", &format!("[{}]:7180", s.pod("catalog-0")?.address.v6));
-    call.gives(fault("refused", "firewall-rule").names(&["legacy", rule]).on(NODE2))?;
-    s.mend()?;
-    call.works()
-}
-
-#[test]
-#[ignore = "needs root and a guest"]
-fn guest_both_backends_hold_rules() -> Result<()> {
-    let s = healthy()?;
-    s.insert_rule(NODE1, "iptables-legacy", "FORWARD -p tcp --dport 25 -j DROP")?;
-    let call = s.call("shopper", "catalog:7100");
-    call.gives(success().also("warning", "iptables-backends-mixed"))?;
-    // The legacy table stays behind, empty.
-    s.mend()?;
-    call.gives(success().without("iptables-backends-mixed")).map(drop)
-}
-
-#[test]
-#[ignore = "needs root and a guest"]
-fn guest_ipset_rule() -> Result<()> {
-    let s = healthy()?;
-    let range = NODE1.pod_range().v4;
-    s.change(
-        NODE2,
-        &format!("ipset create suspects hash:net; ipset add suspects {range}"),
-        "ipset destroy suspects",
+    let rule = "FORWARD -p tcp -m multiport --dports 25,6300:6390 -j DROP";
+    after(
+        &format!("iptables-legacy -I {rule}"),
+        &dst,
+        fault("timeout", "firewall-rule").names(&["legacy", rule]),
     )?;
-    let rule = "FORWARD -p tcp -m tcp --dport 7180 -m set --match-set suspects src -j DROP";
-    s.insert_rule(NODE2, "iptables", rule)?;
-    let call = s.call("shopper", "catalog:7100");
-    call.gives(fault("timeout", "firewall-rule").names(&[rule]).on(NODE2))?;
-    s.on(NODE2, &format!("ipset add suspects {} nomatch", s.pod("shopper")?.address.v4))?;
-    call.works()
+    let mixed = "iptables-legacy -R FORWARD 1 -p tcp --dport 25 -j DROP; iptables-nft -A FORWARD -p tcp --dport 23 -j DROP";
+    after(mixed, &dst, success().also("warning", "iptables-backends-mixed"))?;
+    // The legacy table stays behind, empty.
+    after("iptables-legacy -F", &dst, success().without("iptables-backends-mixed"))?;
+
+    let rule = "FORWARD -p tcp -m tcp --dport 6310 -m set --match-set suspects src -j DROP";
+    let ban =
+        format!("ipset create suspects hash:net; ipset add suspects {client}/24; iptables-nft -I {rule}");
+    after(&ban, &dst, fault("timeout", "firewall-rule").names(&[rule]))?;
+    after(&format!("ipset add suspects {client} nomatch"), &dst, success())?;
+
+    let rule = "OUTPUT -p tcp -m tcp --dport 6311 -j REJECT --reject-with tcp-reset";
+    let inside = format!("ip netns exec laptop ip6tables-legacy -I {rule}");
+    after(&inside, "[::1]:6311", fault("refused", "firewall-rule").names(&["ip6tables (legacy)", rule]))
 }
 
 #[test]

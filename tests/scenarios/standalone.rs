@@ -4,7 +4,7 @@ use tracer_tests::plain_host::PlainHost;
 
 use crate::prelude::*;
 
-fn check(plain: &PlainHost, src: &str, dst: &str, recording: &str, expect: Expect) -> Result<()> {
+pub fn check(plain: &PlainHost, src: &str, dst: &str, recording: &str, expect: Expect) -> Result<()> {
     let seen = plain.call("laptop", dst)?;
     ensure!(expect.allows(&seen), "the client sees {seen} from {dst}");
     if tracer_binary().is_none() {

@@ -34,7 +34,7 @@ pub fn decode(xt: &mut Xt<'_>) -> Option<()> {
         ("connlimit", 1) => stateful::connection_limit(xt),
         ("nfacct", 0 | 1) => stateful::accounting(xt),
         ("socket", 1..=3) => stateful::socket(xt),
-        ("ipvs", 0) => stateful::ipvs(xt),
+        ("ipvs", 0) => super::ipvs::ipvs(xt),
         _ => None,
     }
 }

@@ -5,6 +5,7 @@
 
 mod conntrack;
 mod headers;
+mod ipvs;
 mod matches;
 mod nat;
 mod stateful;

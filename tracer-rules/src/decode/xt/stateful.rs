@@ -84,26 +84,3 @@ pub fn socket(xt: &mut Xt<'_>) -> Option<()> {
     }
     Some(())
 }
-
-pub fn ipvs(xt: &mut Xt<'_>) -> Option<()> {
-    const PROPERTY: u8 = 1;
-    const DIRECTION: u8 = 1 << 4;
-    const METHOD: u8 = 1 << 5;
-    let (negated, present) = (xt.u8(38)?, xt.u8(39)?);
-    if present & !(PROPERTY | DIRECTION | METHOD) != 0 {
-        return None;
-    }
-    if present == PROPERTY {
-        xt.option(negated & PROPERTY != 0, "--ipvs");
-    }
-    xt.option_if(
-        present & DIRECTION != 0,
-        if negated & DIRECTION == 0 { "--vdir ORIGINAL" } else { "--vdir REPLY" },
-    );
-    if present & METHOD != 0 {
-        let method = ["MASQ", "UNKNOWN", "IPIP", "GATE"].get(usize::from(xt.u8(35)?))?;
-        xt.option(negated & METHOD != 0, format_args!("--vmethod {method}"));
-    }
-    xt.test(undecidable());
-    Some(())
-}

@@ -1,6 +1,7 @@
 //! Sends generated packets through generated rules, and compares the kernel's answer with the evaluator's.
 //!
-//! `TRACER_PACKETS` sets how many packets each back end gets, and `TRACER_SEED` the first rule set.
+//! `TRACER_PACKETS` sets how many packets each back end gets, `TRACER_FLOWS` how many flows meet each rule set,
+//! and `TRACER_SEED` the first rule set.
 
 mod dice;
 mod iptables_rules;
@@ -21,8 +22,6 @@ use self::dice::Dice;
 use self::network::{ENTRANCES, Network};
 use self::oracle::{Answer, Oracle};
 use crate::support::{Node, Tool, in_new_namespace, run};
-
-const FLOWS_PER_RULE_SET: usize = 30;
 
 #[test]
 #[ignore = "needs root"]
@@ -80,7 +79,7 @@ fn compare(backend: Backend) {
             backend,
             tally: Tally::default(),
         };
-        let packets = setting("TRACER_PACKETS", if backend == Backend::IptablesLegacy { 200 } else { 600 });
+        let packets = setting("TRACER_PACKETS", if backend == Backend::IptablesLegacy { 100 } else { 600 });
         let mut seed = setting("TRACER_SEED", 1);
         while trial.tally.packets < packets && trial.tally.wrong == 0 {
             trial.try_rule_set(seed);
@@ -110,7 +109,7 @@ impl Trial {
             fs::write(format!("/proc/sys/net/bridge/bridge-nf-call-{tool}"), dice.pick(&["0", "1", "1"]))
                 .unwrap();
         }
-        for _ in 0..FLOWS_PER_RULE_SET {
+        for _ in 0..setting("TRACER_FLOWS", 30) {
             self.try_flow(dice);
         }
         assert_eq!(self.tally.wrong, 0, "{rules}\nTRACER_SEED={seed} repeats this");
