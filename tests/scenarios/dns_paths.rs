@@ -179,3 +179,28 @@ fn one_of_two_dns_pods_is_cut_off() -> Result<()> {
     s.mend()?;
     call.works()
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_dead_first_server_only_slows_the_lookup() -> Result<()> {
+    let s = Scenario::healthy()?;
+    let dead = OUTSIDE.address().v4;
+    s.insert_rule(
+        OUTSIDE,
+        "iptables",
+        &format!("INPUT -s {} -p udp --dport 53 -j DROP", NODE1.address().v4),
+    )?;
+    let conf = format!(
+        "nameserver {dead}\\nnameserver {CLUSTER_DNS}\\nsearch a.test b.test c.test d.test\\noptions ndots:5"
+    );
+    s.inside("shopper", &format!("sh -c 'printf \"{conf}\\n\" >/etc/resolv.conf'"))?;
+    s.call("shopper", "api.partner.test").is_explained_as(&success()).map(drop)
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_outside_name_is_not_taken_for_a_service_with_its_first_labels() -> Result<()> {
+    let s = Scenario::healthy()?;
+    let call = s.call("shopper", &format!("catalog.{}.example.test:7100", s.namespace));
+    call.gives(fault("dns-failure", "dns-no-such-name").fix_names(&["spelling"])).map(drop)
+}

@@ -113,3 +113,22 @@ fn the_nodes_own_network_overlaps_the_pod_range() -> Result<()> {
     call.is_explained_as(&fault("timeout|unreachable", "address-unowned").without("pod-range-overlap"))
         .map(drop)
 }
+
+#[test]
+#[ignore = "needs root"]
+fn no_route_to_a_pod_whose_address_is_in_no_nodes_range() -> Result<()> {
+    let s = Scenario::healthy()?;
+    // As Calico does, give the pod an address of a pool that the nodes do not declare.
+    let (pooled, veth) = ("10.42.90.7", s.pod("catalog-0")?.veth.context("it has a veth")?);
+    let device = if s.cluster().settings.cni == Cni::Bridge { "cni0" } else { &veth };
+    s.inside("catalog-0", &format!("ip address add {pooled}/32 dev eth0"))?;
+    s.patch("pods/catalog-0/status", json!({"status": {"podIP": pooled, "podIPs": [{"ip": pooled}]}}))?;
+    let route = |on, way: &str| {
+        s.change(on, &format!("ip route add {pooled} {way}"), &format!("ip route del {pooled}"))
+    };
+    route(NODE2, &format!("dev {device}"))?;
+    let call = s.call("shopper", &format!("{pooled}:7180"));
+    call.gives(fault("timeout", "route-missing").names(&[pooled, "a pod on node2"]).on(NODE1))?;
+    route(NODE1, &format!("via {}", NODE2.address().v4))?;
+    call.works()
+}

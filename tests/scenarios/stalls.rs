@@ -127,9 +127,14 @@ fn a_firewall_outside_forgets_an_idle_connection() -> Result<()> {
     set_conntrack(&s, OUTSIDE, "timeout_established", 1)?;
     call.talking(0, SMALL).works()?;
     let forgotten = fault("timeout", "idle-dropped-outside").names(&["idle for", "server is up"]);
+    // After so short a pause, and with no newer connection to compare, `tail` only warns.
+    let tail = s.has_tracer().then(|| Tail::start(s.cluster().host(NODE1), "--all")).transpose()?;
     call.talking(PAUSE_MS, SMALL)
-        .gives(forgotten.fix_names(&["keep-alive"]).without("conntrack-entry-lost"))
-        .map(drop)
+        .gives(forgotten.fix_names(&["keep-alive"]).without("conntrack-entry-lost").not_in_tail())?;
+    let Some(tail) = tail else { return Ok(()) };
+    let line = s.with_logs(tail.await_code("idle-dropped-outside"))?;
+    ensure!(line["severity"] == "warning", "{line}");
+    Ok(())
 }
 
 #[test]
@@ -149,5 +154,7 @@ fn silence_with_no_pause_and_small_segments_is_only_a_warning() -> Result<()> {
     let Some(tail) = tail else { return Ok(()) };
     s.with_logs(tail.await_code("connection-stalled"))?;
     ensure!(tail.lines().iter().all(|line| line["severity"] != "error"), "{:#?}", tail.lines());
+    let report = call.flag("--no-probe").explain()?;
+    ensure!(report.verdict() == "unknown", "{:#}", report.json);
     Ok(())
 }

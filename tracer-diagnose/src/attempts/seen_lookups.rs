@@ -12,6 +12,7 @@ use super::traffic::WINDOW;
 use crate::client::Client;
 use crate::findings::dns::{Asking, truncated};
 use crate::inquiry::{Inquiry, Step};
+use crate::node::Dataplane;
 use crate::words;
 
 /// A connection that follows a lookup this closely is that lookup's, even if other names have the address too.
@@ -88,7 +89,13 @@ pub fn against_probe(probe: Asking, resolution: &Resolution) -> Step<Option<Look
     let Some(lookup) = of_host(seen, host, config).next().filter(|it| is_recent(inquiry, it, config)) else {
         return Ok(None);
     };
-    let is_elsewhere = lookup.queries.iter().all(|query| !config.servers.contains(&query.flow.server));
+    // A node's lookups are many programs', a local resolver's own look like its clients', and some plugins
+    // change the server's address in the socket.
+    let shows_its_server = (client.pod.is_some() || client.is_sandboxed())
+        && !config.servers.iter().any(|server| server.ip().is_loopback())
+        && !bypasses_veths(probe)?;
+    let is_elsewhere =
+        shows_its_server && lookup.queries.iter().all(|query| !config.servers.contains(&query.flow.server));
     let probe_went_past = |last: &Query| {
         let is_alike = |own: &Query| {
             own.name == last.name && resolution.name.as_ref() != Some(&own.name) && own.reply.is_empty()
@@ -149,9 +156,18 @@ pub fn of_subject<'a>(inquiry: &Inquiry<'a>, lookup: &SeenLookup) -> Step<Option
     Ok(judged.map(|judged| (client.label.clone(), host.to_owned(), judged)))
 }
 
+/// Such a plugin may hand a reply straight to the pod, where it is not seen.
+fn bypasses_veths(asking: Asking) -> Step<bool> {
+    Ok(Dataplane::of(asking.inquiry, asking.node)?.and_then(Dataplane::other_proxy).is_some())
+}
+
 /// `None` if how it ended was not seen.
 fn judge(asking: Asking, lookup: &SeenLookup) -> Step<Option<Looked>> {
     let (name, addresses) = (lookup.found_name().map(str::to_owned), lookup.addresses());
+    let is_silent = lookup.queries.iter().all(|query| matches!(query.reply, Reply::Unanswered(_)));
+    if is_silent && bypasses_veths(asking)? {
+        return Ok(None);
+    }
     if addresses.is_empty() {
         let judged = match truncated::last_cut(asking) {
             Some(cut) => truncated::aftermath(asking, cut, lookup.at)?,

@@ -65,12 +65,20 @@ pub fn recent<'a>(predictor: Predictor<'_, 'a>) -> Step<Vec<(String, &'a Attempt
 pub fn newest(predictor: Predictor) -> Step<Option<Judged>> {
     let Predictor { inquiry, client, .. } = predictor;
     for (node, attempt) in recent(predictor)?.into_iter().take(MAX_CANDIDATES) {
+        let decide = |predictor: Predictor| {
+            let mut judged = judge(predictor, &node, attempt)?;
+            // The connection opened, and it may have gone on since.
+            if matches!(attempt.ending, Ending::Stalled(_)) && !judged.has_cause() {
+                judged.attempt.verdict = Verdict::Unknown;
+            }
+            Ok(Some(judged))
+        };
         if client.place.is_some() {
-            return judge(predictor, &node, attempt).map(Some);
+            return decide(predictor);
         }
         let client = Client::of_attempt(inquiry, &node, attempt)?;
         if client.node.is_none() {
-            return judge(Predictor { client: &client, ..predictor }, &node, attempt).map(Some);
+            return decide(Predictor { client: &client, ..predictor });
         }
     }
     Ok(None)

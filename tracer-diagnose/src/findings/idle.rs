@@ -13,13 +13,15 @@ use crate::attempts::traffic;
 use crate::inquiry::Step;
 use crate::journey::Leg;
 use crate::kernel::{self, Layer};
-use crate::report::{Basis, Code, Finding};
+use crate::report::{Basis, Code, Finding, Severity};
 use crate::words;
 
 const TIMEOUT: &str = "net/netfilter/nf_conntrack_tcp_timeout_established";
 const COUNT: &str = "net/netfilter/nf_conntrack_count";
 /// Below the idle limits of the usual cloud NATs and load balancers.
 const USUAL_KEEP_ALIVE: u32 = 60;
+/// In seconds. After a shorter pause, a loss is as likely to be chance.
+const SHORTEST_USUAL_LIMIT: u32 = 30;
 
 fn idle_seconds(stalled: Stalled) -> u32 {
     stalled.stall.idle_millis.saturating_add(500) / 1000
@@ -97,7 +99,8 @@ pub fn dropped_outside(stalled: Stalled) -> Step<Option<Finding>> {
         return Ok(None);
     }
     let server = leg.flow_out.server;
-    let is_foreign = |holder: &Holder| holder.node_name().is_none() && holder.service.is_none();
+    let is_foreign =
+        |holder: &Holder| holder.node_name().is_none() && holder.service.is_none() && holder.former.is_none();
     let is_outside = inquiry.question.standalone || inquiry.known_holder(server)?.is_some_and(is_foreign);
     let tracks_nothing = case.sysctl(&leg.node, COUNT)?.is_none_or(|count| count == "0");
     // Without its entry, it may be this node that forgot.
@@ -126,8 +129,10 @@ pub fn dropped_outside(stalled: Stalled) -> Step<Option<Finding>> {
     };
     let idle = idle_seconds(stalled);
     let title = format!("something outside the cluster forgot an idle connection to {server}{doubt}");
+    let is_short = idle < SHORTEST_USUAL_LIMIT;
     Ok(Some(
         Finding::error(Code::IdleDroppedOutside, Basis::Observed, title)
+            .severity(if is_short && !doubt.is_empty() { Severity::Warning } else { Severity::Error })
             .on(&leg.node)
             .because(stalled.account())
             .because(format!(
@@ -136,6 +141,9 @@ pub fn dropped_outside(stalled: Stalled) -> Step<Option<Finding>> {
                 leg.node
             ))
             .because(suspects)
+            .because_all(is_short.then_some(
+                "That is short for an idle limit. If it happened only once, suspect a brief outage.",
+            ))
             .fix(format!(
                 "{}. Go lower if it still happens, or raise that device's idle timeout",
                 keep_alive(idle / 3)

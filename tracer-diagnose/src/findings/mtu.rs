@@ -81,6 +81,11 @@ pub fn of_test(case: Case, losses: &[Loss]) -> Step<Option<Finding>> {
     let largest_passed = losses.iter().map(|loss| loss.lost.largest_passed).min();
     let finding = black_hole(case, &summary(losses), first.lost.size, largest_passed, seen)?
         .on(site.as_deref().unwrap_or(first.node));
+    if case.journey.server.is_none() && largest_passed.is_some_and(|passed| passed < MIN_SUSPECT_SIZE) {
+        return Ok(Some(finding.severity(Severity::Warning).because(
+            "Hardly any link is that narrow. A firewall outside may drop only large SYNs, which the test uses.",
+        )));
+    }
     if !losses.iter().all(|loss| loss.lost.sender_adapts) {
         return Ok(Some(finding));
     }
@@ -112,7 +117,7 @@ pub fn of_stall(stalled: Stalled) -> Step<Option<Finding>> {
         return Ok(None);
     }
     let contrast = if is_overtaken {
-        "A later, smaller segment did arrive."
+        "A later segment did arrive."
     } else {
         "The handshake, with its small packets, had passed."
     };
@@ -121,7 +126,7 @@ pub fn of_stall(stalled: Stalled) -> Step<Option<Finding>> {
     let seen = vec![stalled.account(), contrast.to_owned()];
     let finding = black_hole(case, &are_lost(&[stall.direction], stall.size), stall.size, None, seen)?
         .on(sender.map_or(case.node(), |leg| &leg.node));
-    if is_overtaken || (client.node.is_some() && journey.server.is_some()) {
+    if client.node.is_some() && journey.server.is_some() {
         return Ok(Some(finding));
     }
     Ok(Some(finding.severity(Severity::Warning).because(
@@ -137,7 +142,8 @@ fn has_another_reason(case: Case) -> Step<bool> {
         return Ok(true);
     }
     let Some(server) = &journey.server else {
-        let is_pods = inquiry.holder(journey.last_flow().server)?.node_name().is_some();
+        let holder = inquiry.holder(journey.last_flow().server)?;
+        let is_pods = holder.node_name().is_some() || holder.former.is_some();
         return Ok(is_pods || (target.service.is_some() && !journey.is_translated()));
     };
     // A full accept queue ignores a client that believes itself connected.

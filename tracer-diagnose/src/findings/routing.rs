@@ -2,10 +2,11 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use tracer_evidence::cluster::Lookup;
 use tracer_evidence::host::{Role, Route};
 use tracer_evidence::net::Direction;
 use tracer_evidence::packet::Drop;
-use tracer_evidence::request::GetRoute;
+use tracer_evidence::request::{GetNode, GetRoute};
 
 use super::{Case, lost, policy_route};
 use crate::inquiry::Step;
@@ -155,8 +156,14 @@ pub fn route_missing(case: Case) -> Step<Option<Finding>> {
         (None, None) => return Ok(None),
     };
     let holder = case.inquiry.holder(SocketAddr::new(to, 0))?;
-    let Some(owner) = holder.range_of.as_ref().filter(|owner| owner.name != node) else { return Ok(None) };
-    let Some(range) = owner.pod_ranges.iter().find(|range| range.contains(&to)) else { return Ok(None) };
+    let Some(name) = holder.node_name().filter(|name| *name != node && holder.node.is_none()) else {
+        return Ok(None);
+    };
+    let owner = case.inquiry.ask_cluster(GetNode { name: name.to_owned() })?.and_then(Lookup::found);
+    let Some(owner) = owner else { return Ok(None) };
+    // Calico and the clouds' plugins give out addresses with no regard to nodes' ranges.
+    let declared = owner.pod_ranges.iter().find(|range| range.contains(&to)).copied();
+    let (range, whose) = declared.map_or((to.into(), "a pod on"), |range| (range, "the pod range of"));
     let next_hop = owner.addresses.iter().find(|address| address.is_ipv4() == to.is_ipv4());
     let to_owner = next_hop.map_or(Ok(None), |address| case.inquiry.ask(node, GetRoute { to: *address }))?;
     let neighbour = next_hop.filter(|_| matches!(to_owner, Some(Route::Out { gateway: None, .. })));
@@ -165,7 +172,7 @@ pub fn route_missing(case: Case) -> Step<Option<Finding>> {
     let mut finding = Finding::error(
         Code::RouteMissing,
         case.journey.basis,
-        format!("{node} has no route to {range}, the pod range of {owner}"),
+        format!("{node} has no route to {range}, {whose} {owner}"),
     );
     match (case.inquiry.ask(node, GetRoute { to })?, &gap) {
         (Some(Route::Unreachable), _) => {
@@ -177,14 +184,17 @@ pub fn route_missing(case: Case) -> Step<Option<Finding>> {
             ));
             let sender =
                 if direction == Direction::Request { gap.flow.client.ip() } else { gap.flow.server.ip() };
-            let is_pods = case.inquiry.holder(SocketAddr::new(sender, 0))?.range_of.is_some();
+            let is_pods = {
+                let holder = case.inquiry.holder(SocketAddr::new(sender, 0))?;
+                holder.pod.is_some() || holder.range_of.is_some()
+            };
             match case.inquiry.ask(owner, GetRoute { to: sender })? {
                 Some(Route::Out { prefix: Some(back), .. }) if back.prefix_len() > 0 && is_pods => {
                     finding =
                         finding.because(format!("{owner} does have its route the other way, to {back}."));
                 }
                 // Some clouds route pod ranges at the gateway. Then the nodes are seldom each other's neighbours.
-                _ if case.waited_out && neighbour.is_some() => {
+                _ if case.waited_out && neighbour.is_some() && declared.is_some() => {
                     finding = Finding { basis: Basis::Read, ..finding }
                         .because("If your gateway is meant to route pod ranges, as in some clouds, its route table or firewall is at fault.");
                 }

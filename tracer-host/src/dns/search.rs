@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use hickory_proto::rr::RecordType;
 use tracer_evidence::dns::{Query, Reply};
 use tracer_evidence::net::Flow;
+use tracer_evidence::probe::Outcome;
 
 use super::library::Library;
 use super::nsswitch::Failure;
@@ -55,6 +56,10 @@ impl Search<'_> {
                 (Verdict::Silence, Library::Glibc | Library::Go) if candidate == bare => {
                     failure = Failure::Unavailable;
                 }
+                (Verdict::Silence, Library::Glibc | Library::Go) if self.has_heard_a_server() => {
+                    failure = Failure::Unavailable;
+                    use_suffixes &= self.library == Library::Go;
+                }
                 (Verdict::Silence, _) | (_, Library::Musl) => return Ok(Err(Failure::Unavailable)),
                 (_, Library::Go) => failure = Failure::Unavailable,
                 (verdict, Library::Glibc) => {
@@ -85,6 +90,10 @@ impl Search<'_> {
             if Instant::now() >= self.deadline || self.conf.attempts == 0 {
                 break;
             }
+            // The application waits for a dead server at each name, and gets there in the end.
+            if self.has_heard_a_server() && servers.iter().all(|server| self.was_always_silent(*server)) {
+                continue;
+            }
             for replies in self.ask_servers(servers, &questions)? {
                 match judge(&replies, self.library) {
                     Verdict::Silence => {}
@@ -94,6 +103,15 @@ impl Search<'_> {
             }
         }
         Ok(best)
+    }
+
+    fn has_heard_a_server(&self) -> bool {
+        self.queries.iter().any(|query| !matches!(query.reply, Reply::Unanswered(_)))
+    }
+
+    fn was_always_silent(&self, server: SocketAddr) -> bool {
+        let mut asked = self.queries.iter().filter(|query| query.flow.server == server).peekable();
+        asked.peek().is_some() && asked.all(|query| query.reply == Reply::Unanswered(Outcome::Pending))
     }
 
     /// The replies of each server.

@@ -35,6 +35,8 @@ impl Sent {
 
     pub(super) fn holds(&self, flow: Flow) -> bool {
         let (flows, now) = (self.0.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
-        flows.iter().take_while(|(_, at)| now - *at < MEMORY).any(|(sent, _)| *sent == flow)
+        // A network plugin may change the server's address in the socket.
+        let is_it = |sent: &Flow| (sent.protocol, sent.client) == (flow.protocol, flow.client);
+        flows.iter().take_while(|(_, at)| now - *at < MEMORY).any(|(sent, _)| is_it(sent))
     }
 }

@@ -42,10 +42,11 @@ pub fn no_such_name(asking: Asking) -> Step<Vec<Finding>> {
     let labels: Vec<_> = asking.bare().split('.').collect();
     let own = client.pod.map_or("", |pod| pod.name.namespace.as_str());
     let wanted = Name::new(labels.get(1).copied().unwrap_or(own), labels[0]);
+    let may_be_service = labels.len() <= 2 || asking.is_cluster_name() || labels[2] == "svc";
     let nearest = match inquiry.ask_cluster(GetService { name: wanted.clone() })? {
-        Some(Lookup::Found(service)) => return of_service(asking, service, missing),
+        Some(Lookup::Found(service)) if may_be_service => return of_service(asking, service, missing),
         Some(Lookup::Missing { nearest }) => nearest.as_slice(),
-        None => &[],
+        _ => &[],
     };
     if let Some(subdomain) = labels.get(1) {
         let name = Name::new(labels.get(2).copied().unwrap_or(own), *subdomain);
@@ -58,7 +59,6 @@ pub fn no_such_name(asking: Asking) -> Step<Vec<Finding>> {
             return with_pods(asking, service, missing.fix(fix));
         }
     }
-    let may_be_service = labels.len() <= 2 || asking.is_cluster_name() || labels[2] == "svc";
     let meant = nearest.iter().filter_map(|name| name.split_once('/')).filter(|(namespace, name)| {
         let is_near = labels.len() == 1
             || asking.is_cluster_name()

@@ -13,7 +13,7 @@ use super::{Witness, routine};
 /// Repeats of a failure are reported at most this often.
 const WINDOW: Duration = Duration::from_secs(2);
 /// A SYN that was sent again gets this long to be answered after all.
-const GRACE: Duration = Duration::from_millis(200);
+const GRACE: Duration = Duration::from_millis(500);
 /// A client whose idle connection failed gets this long to open a new one, which shows that the server is up.
 const RECONNECT: Duration = Duration::from_secs(2);
 /// One origin gets a diagnosis this often, after a burst.

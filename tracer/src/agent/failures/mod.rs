@@ -37,6 +37,8 @@ const NOTICE_QUEUE: usize = 256;
 const MAX_PROBES: usize = 4096;
 /// A probe's port may be an application's after this long.
 const PROBE_MEMORY: Duration = Duration::from_secs(90);
+/// The tests in both directions have ended by then.
+const SIZE_TEST_MEMORY: Duration = Duration::from_secs(20);
 /// How many diagnoses run at once.
 static DIAGNOSES: Semaphore = Semaphore::const_new(16);
 
@@ -108,11 +110,16 @@ impl Failures {
 
     fn is_probe(&self, attempt: &Attempt) -> bool {
         let probes = lock(&self.probes);
+        // The test of large replies goes to the port that a probe came from, and may come from any address.
+        let is_size_test = |probe: &Probe, sent: &Instant| {
+            sent.elapsed() < SIZE_TEST_MEMORY
+                && (attempt.flow.protocol, attempt.flow.server) == (probe.flow.protocol, probe.flow.client)
+        };
         probes
             .iter()
             .rev()
             .take_while(|(_, sent)| sent.elapsed() < PROBE_MEMORY)
-            .any(|(probe, _)| probe.is(attempt))
+            .any(|(probe, sent)| probe.is(attempt) || is_size_test(probe, sent))
     }
 
     /// What the kernel saw, without probes, and with the drops that other nodes told of.

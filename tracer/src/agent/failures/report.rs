@@ -25,7 +25,7 @@ impl Agent {
                 self.failures.live.send(Feed::Event(Box::new(event))).ok();
                 return;
             }
-            if let Some(node) = self.clients_node(&failure.attempt)
+            if let Some(node) = self.clients_node(&failure.attempt).await
                 && (client_will_notice(&failure) || self.tell(&node, &failure).await.is_ok())
             {
                 return;
@@ -50,9 +50,14 @@ impl Agent {
     }
 
     /// The other node that an attempt came from.
-    fn clients_node(&self, attempt: &Attempt) -> Option<String> {
+    async fn clients_node(&self, attempt: &Attempt) -> Option<String> {
         let Origin::Remote { .. } = attempt.origin else { return None };
-        let holder = self.cluster.as_ref()?.holder_cached(attempt.flow.client.ip(), 0).ok()?;
+        let (cluster, client) = (self.cluster.as_ref()?, attempt.flow.client.ip());
+        let holder = match cluster.holder_cached(client, 0).ok()? {
+            cached if cached.node_name().is_some() => cached,
+            // Where pods' addresses ignore nodes' ranges, only the API server knows.
+            _ => cluster.holder(client, 0).await.ok()?,
+        };
         holder.node_name().filter(|node| *node != self.node).map(str::to_owned)
     }
 

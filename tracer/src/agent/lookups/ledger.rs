@@ -100,6 +100,9 @@ impl Ledger {
 
     fn finish(&mut self, chains: Vec<Chain>, now: Timestamp) {
         for lookup in chains.iter().filter_map(|chain| chain.lookup(self.netns, now)) {
+            if self.is_miss_before_a_cached_hit(&lookup) {
+                continue;
+            }
             let kind = |it: &SeenLookup| (it.wants_ipv4(), it.sender.as_ref().map(|sender| sender.mount_ns));
             let is_alike = |known: &SeenLookup| known.name == lookup.name && kind(known) == kind(&lookup);
             self.recent.retain(|known| !is_alike(known) || known.at > lookup.at);
@@ -109,6 +112,19 @@ impl Ledger {
             self.recent.push_back(lookup.clone());
             self.finished.push(lookup);
         }
+    }
+
+    /// Netty keeps each name of the search list that it found, so it sends only the misses again.
+    fn is_miss_before_a_cached_hit(&self, lookup: &SeenLookup) -> bool {
+        let is_missed_by = |known: &SeenLookup, query: &Query| {
+            known.queries.iter().any(|then| then.name == query.name && then.reply == Reply::NoSuchName)
+        };
+        let is_lone_miss = |query: &Query| query.name == lookup.name && query.reply == Reply::NoSuchName;
+        lookup.queries.iter().all(is_lone_miss)
+            && self
+                .recent
+                .iter()
+                .any(|known| known.found_name().is_some() && is_missed_by(known, &lookup.queries[0]))
     }
 
     /// The lookups that have ended since the last call. Every packet before `now` must be on record.

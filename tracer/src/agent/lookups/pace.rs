@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use tokio::time::Instant;
-use tracer_evidence::dns::{Reply, SeenLookup};
+use tracer_evidence::dns::{Query, Reply, SeenLookup};
 use tracer_evidence::net::NetnsId;
 
 /// Repeats of a name's failure are reported at most this often.
@@ -33,7 +33,7 @@ pub struct Pace {
 impl Pace {
     pub fn is_notable(&mut self, lookup: &SeenLookup) -> bool {
         let is_cut = lookup.queries.iter().any(|query| matches!(query.reply, Reply::Truncated(_)));
-        if lookup.has_failed() || (is_cut && lookup.addresses().is_empty()) {
+        if lookup.has_failed() || (is_cut && !lookup.queries.iter().any(Query::is_hit)) {
             return true;
         }
         let now = Instant::now();

@@ -92,3 +92,9 @@ fn missing_packets_never_make_a_failure() {
     assert_eq!(play("=1 web.a A none, =2 web.b A none"), [""; 0]);
     assert_eq!(play("=1 web.a A none, =2 web A none, gap"), ["web failed 2"]);
 }
+
+#[test]
+fn a_miss_whose_hit_the_client_has_cached_is_no_failure() {
+    let script = "=1 db.x.a A none, =2 db.x.b A found, +2000, =3 db.x.a A none, +2000, =4 db.y.a A none";
+    assert_eq!(play(script), ["db.x fine 2", "db.y.a failed 1"]);
+}
