@@ -51,7 +51,7 @@ fn guest_legacy_rules_and_ipsets() -> Result<()> {
 
 #[test]
 #[ignore = "needs root and a guest"]
-fn guest_ipvs_target_port_closed() -> Result<()> {
+fn guest_long_ipvs_target_port_closed() -> Result<()> {
     let s = healthy_with_ipvs()?;
     let servers = s.on(NODE1, &format!("ipvsadm -Ln -t {}:7100", s.cluster_ip("catalog")?))?;
     ensure!(servers.contains(&format!("{}:7180", s.pod("catalog-0")?.address.v4)), "IPVS holds:\n{servers}");
@@ -64,7 +64,7 @@ fn guest_ipvs_target_port_closed() -> Result<()> {
 
 #[test]
 #[ignore = "needs root and a guest"]
-fn guest_ipvs_selector_typo_and_wrong_port() -> Result<()> {
+fn guest_long_ipvs_selector_typo_and_wrong_port() -> Result<()> {
     let s = healthy_with_ipvs()?;
     s.call("shopper", "catalog:7443").gives(fault("refused", "service-port-not-exposed").names(&["7100"]))?;
     s.patch_service("catalog", json!({"selector": {"app": "catalgo"}}))?;
@@ -76,7 +76,7 @@ fn guest_ipvs_selector_typo_and_wrong_port() -> Result<()> {
 
 #[test]
 #[ignore = "needs root and a guest"]
-fn guest_ipvs_rules_missing() -> Result<()> {
+fn guest_long_ipvs_rules_missing() -> Result<()> {
     let s = healthy_with_ipvs()?;
     s.pause_proxy(NODE1)?;
     s.service("search", json!({"selector": {"app": "catalog"}}))?;

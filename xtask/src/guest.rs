@@ -53,12 +53,19 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// The run that is part of every test: a healthy call, and a fault in an object, a socket and a rule.
+    /// The run that is part of every test. It uses IPVS, since the scenarios cover the other two modes.
     pub fn short() -> Self {
-        let cases = ["healthy", "selector_typo", "wrong_target_port", "iptables_rule_on_the_far_node"];
+        let cases = [
+            "healthy",
+            "selector_typo",
+            "wrong_target_port",
+            "iptables_rule_on_the_far_node",
+            "dns_policy_default",
+            "check_finds_a_healthy_cluster_sound",
+        ];
         Self {
             kernel: Kernel::New,
-            proxy_mode: "iptables".into(),
+            proxy_mode: "ipvs".into(),
             cni: "bridge".into(),
             cases: cases.map(String::from).into(),
         }

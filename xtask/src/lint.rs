@@ -10,7 +10,7 @@ use crate::{cargo, setup};
 
 const KERNEL_PROGRAMS: &str = "--manifest-path=tracer-ebpf/Cargo.toml";
 const PYTHON: &str = "tests/cluster";
-const SHELL_SCRIPTS: &str = ".ci/run tests/cluster/*.sh xtask/no-services/*";
+const SHELL_SCRIPTS: &str = ".ci/run tests/cluster/*.sh xtask/*.sh xtask/no-services/*";
 
 pub fn run() -> Result<()> {
     let rust_source = setup::build_tools()?;

@@ -12,6 +12,8 @@ use crate::{image, setup};
 
 /// An ignored test whose function's name starts so may harm the kernel that it runs under.
 const GUEST_PREFIX: &str = "guest_";
+/// These start a control plane under emulation, which takes minutes. They run only when `guest` is asked for.
+const LONG_PREFIX: &str = "guest_long_";
 /// The package whose tests depend on the kernel's version.
 const KERNEL_PACKAGE: &str = "tracer-observe";
 
@@ -46,7 +48,7 @@ pub fn run(part: Option<Part>, filter: &str) -> Result<()> {
         ran?;
     }
     if wants(Part::Guest) {
-        guests(&mut steps, &built, filter)?;
+        guests(&mut steps, &built, filter, part.is_some())?;
     }
     steps.finish()
 }
@@ -60,11 +62,13 @@ fn scenarios(steps: &mut Steps, built: &Built, filter: &str) -> Result<()> {
     Ok(())
 }
 
-fn guests(steps: &mut Steps, built: &Built, filter: &str) -> Result<()> {
+fn guests(steps: &mut Steps, built: &Built, filter: &str, with_long: bool) -> Result<()> {
     let agent = built.binary("tracer")?;
     let kernel_tests = built.tests().filter(|tests| tests.package.ends_with(KERNEL_PACKAGE));
     let old = script(kernel_tests, |name| name.contains(filter))?;
-    let new = script(built.tests(), |name| name.contains(filter) && is_for_guest(name))?;
+    let new = script(built.tests(), |name| {
+        name.contains(filter) && is_for_guest(name) && (with_long || !name.contains(LONG_PREFIX))
+    })?;
     ensure!(
         filter.is_empty() || old.is_some() || new.is_some(),
         "no test for a guest has {filter:?} in its name"
@@ -91,7 +95,7 @@ fn script<'a>(
     executables: impl Iterator<Item = &'a Executable>,
     chosen: impl Fn(&str) -> bool,
 ) -> Result<Option<String>> {
-    let mut lines = String::new();
+    let (mut lines, runner) = (String::new(), quote(&shell::root().join("xtask/run-ignored.sh")));
     for Executable { path, package, .. } in executables {
         let listing = shell::command(path).args(["--list", "--ignored", "--format=terse"]).read()?;
         let tests: Vec<_> = listing
@@ -102,8 +106,7 @@ fn script<'a>(
         if !tests.is_empty() {
             let (path, package, tests) = (quote(path), quote(package), tests.join(" "));
             lines += &format!(
-                "cd {package} && CARGO_MANIFEST_DIR={package} {path} --ignored --test-threads=1 --exact {tests} \
-                 || status=1\n"
+                "cd {package} && CARGO_MANIFEST_DIR={package} {runner} {path} {tests} || status=1\n"
             );
         }
     }

@@ -87,7 +87,7 @@ fn nftables_mode() {
 
 #[test]
 #[ignore = "needs a guest"]
-fn guest_ipvs_mode() {
+fn guest_long_ipvs_mode() {
     with_services(ProxyMode::Ipvs, Backend::IptablesNft, |call| {
         assert_eq!(stopped(call("10.43.9.1:81")).0.chain, "KUBE-IPVS-FILTER");
     });
