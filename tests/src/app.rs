@@ -1,4 +1,4 @@
-//! `lab-app`, the client and server that run in pods. `lab` and `demo` become it when run under that name.
+//! `lab-app`, the client and server that run in pods. This package's programs become it when run under that name.
 
 mod load;
 mod queue;

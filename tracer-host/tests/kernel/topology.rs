@@ -29,6 +29,7 @@ fn a_node_sees_its_own_pods_only() {
     fabric.run(
         "ip link add lan up type bridge; ip link set to-node master lan; ip addr add 10.9.0.1/24 dev lan",
     );
+    node.run("ip addr add 10.9.0.2/24 dev eth0");
     node.wire("wan", &router);
     router.run("ip addr add 10.8.0.1/24 dev eth0");
     node.run(

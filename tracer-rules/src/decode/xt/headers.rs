@@ -32,11 +32,11 @@ pub fn udp(xt: &mut Xt<'_>) -> Option<()> {
 
 pub fn sctp(xt: &mut Xt<'_>) -> Option<()> {
     const CHUNK_TYPES: u32 = 4;
-    let present = xt.u32(280)?;
+    let present = xt.u32(284)?;
     if present & CHUNK_TYPES != 0 {
         return None;
     }
-    ports(xt, [4, 0], present, xt.u32(284)?)
+    ports(xt, [4, 0], present, xt.u32(288)?)
 }
 
 pub fn tcp(xt: &mut Xt<'_>) -> Option<()> {
