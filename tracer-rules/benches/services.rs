@@ -148,7 +148,8 @@ fn main() -> ExitCode {
 
     println!("{services} Services, {} rules", services * (2 + 3 * ENDPOINTS));
     let empty = heap();
-    let save = measure("iptables-save", ROUNDS, || {}, || run("iptables-nft-save", ""));
+    // Once is enough for something so much slower.
+    let save = measure("iptables-save", 1, || {}, || run("iptables-nft-save", ""));
     let cold = measure("name the rule, cold", ROUNDS, || rules.retain(&[]), name_the_rule);
     let cached = measure("name the rule, cached", 20 * ROUNDS, || {}, name_the_rule);
     println!("{:36} {:>10.1} MiB", "memory kept", heap() - empty);

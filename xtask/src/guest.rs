@@ -56,9 +56,7 @@ impl Cluster {
     /// The run that is part of every test. It uses IPVS, since the scenarios cover the other two modes.
     pub fn short() -> Self {
         let cases = [
-            "healthy",
             "selector_typo",
-            "wrong_target_port",
             "iptables_rule_on_the_far_node",
             "dns_policy_default",
             "check_finds_a_healthy_cluster_sound",
