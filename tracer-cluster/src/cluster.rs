@@ -7,8 +7,10 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::api::networking::v1::NetworkPolicy;
+use tokio::sync::broadcast;
 use tokio::task::JoinSet;
 use tracer_evidence::Timestamp;
+use tracer_evidence::change::Change;
 use tracer_evidence::cluster::{Holder, Lookup, Name, Node, Pod, Service};
 use tracer_evidence::names::nearest;
 use tracer_evidence::packet::Source;
@@ -98,6 +100,11 @@ impl Cluster {
 
     pub fn sources(&self) -> Vec<Source> {
         self.state.health.borrow().sources()
+    }
+
+    /// The changes from now on, to this node's pods and to the cluster's other objects.
+    pub fn changes(&self) -> broadcast::Receiver<Change> {
+        self.state.index().changes.subscribe()
     }
 
     pub fn service(&self, name: &Name) -> Result<Lookup<Service>> {

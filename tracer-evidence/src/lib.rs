@@ -4,6 +4,7 @@
 //! A new field needs `#[serde(default)]`, and no field or variant is ever renamed.
 
 pub mod capacity;
+pub mod change;
 pub mod cluster;
 pub mod dns;
 pub mod host;

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::capacity::{Census, Neighbours, PortPool, PortUse, Pressure};
+use crate::change::{Change, Object};
 use crate::cluster::{Holder, Lookup, Name, Node, Pod, PodList, Service};
 use crate::dns::{About, Resolution, ResolverConfig, SeenLookup};
 use crate::host::{Link, Listener, Route, TcProgram, VirtualServer};
@@ -122,6 +123,8 @@ requests! {
     ListLookups { netns: NetnsId, about: About } -> Vec<SeenLookup>;
     /// As `ListFailures`, for the lookups of a name that failed.
     ListFailedLookups { client: String, name: String, since: Timestamp } -> Vec<Snapshot>;
+    /// What the node saw happen to these objects, oldest first.
+    ListChanges { objects: Vec<Object>, since: Timestamp } -> Vec<Change>;
     GetResolver { actor: Actor } -> ResolverConfig;
 
     Resolve { actor: Actor, name: String } -> Resolution;

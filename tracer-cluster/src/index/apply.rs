@@ -6,9 +6,10 @@ use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use tracer_evidence::Timestamp;
+use tracer_evidence::change::{Object, What};
 use tracer_evidence::cluster::{Departed, Name, Pod};
 
-use super::{Index, Slice, departures, held_addresses};
+use super::{Index, Slice, changes, departures, held_addresses};
 use crate::convert::{self, name_of};
 use crate::health::Feed;
 
@@ -48,11 +49,15 @@ impl Indexed for core::Service {
     const FEED: Feed = Feed::Services;
 
     fn apply(self, index: &mut Index, now: Option<Timestamp>) {
-        index.services.insert(convert::service(self), now);
+        let new = convert::service(self);
+        let changed = changes::between(index.services.get(&new.name), Some(&new), changes::of_service);
+        index.changes.note(now, Object::Service(new.name.clone()), changed);
+        index.services.insert(new, now);
     }
 
     fn delete(index: &mut Index, name: &Name, now: Option<Timestamp>) {
         if let (Some(old), Some(at)) = (index.services.remove(name), now) {
+            index.changes.note(now, Object::Service(name.clone()), [What::Deleted]);
             for address in old.cluster_ips {
                 index.formers.record(Departed { address, pod: None, service: Some(name.clone()), at });
             }
@@ -99,12 +104,18 @@ impl Indexed for core::Node {
 impl Indexed for NetworkPolicy {
     const FEED: Feed = Feed::Policies;
 
-    fn apply(self, index: &mut Index, _: Option<Timestamp>) {
-        index.policies.by_name.insert(name_of(&self.metadata), convert::policy(self));
+    fn apply(self, index: &mut Index, now: Option<Timestamp>) {
+        let (name, new) = (name_of(&self.metadata), convert::policy(self));
+        let changed = changes::between(index.policies.by_name.get(&name), Some(&new), |old, new| {
+            Vec::from_iter((old != new).then(|| What::Edited("changed its rules".to_owned())))
+        });
+        index.changes.note(now, Object::Policy(name.clone()), changed);
+        index.policies.by_name.insert(name, new);
     }
 
-    fn delete(index: &mut Index, name: &Name, _: Option<Timestamp>) {
-        index.policies.by_name.remove(name);
+    fn delete(index: &mut Index, name: &Name, now: Option<Timestamp>) {
+        let deleted = index.policies.by_name.remove(name).map(|_| What::Deleted);
+        index.changes.note(now, Object::Policy(name.clone()), deleted);
     }
 
     fn names(index: &Index) -> Vec<Name> {
@@ -131,6 +142,8 @@ impl Indexed for core::Namespace {
 
 impl Index {
     fn replace_pod(&mut self, name: &Name, new: Option<Pod>, now: Option<Timestamp>) {
+        let changed = changes::between(self.pods.get(name), new.as_ref(), changes::of_pod);
+        self.changes.note(now, Object::Pod(name.clone()), changed);
         if let (Some(old), Some(at)) = (self.pods.remove(name), now) {
             let kept = new.as_ref().map(held_addresses).unwrap_or_default();
             for &address in held_addresses(&old).iter().filter(|address| !kept.contains(address)) {
@@ -152,6 +165,7 @@ impl Index {
             self.endpoints.insert(name.clone(), slice);
         }
         let Some(now) = now else { return };
+        self.note_endpoints(old.as_ref(), self.endpoints.get(name), now);
         if let Some(old) = old {
             self.note_departures(&old, now);
         }

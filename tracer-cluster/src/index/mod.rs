@@ -1,6 +1,7 @@
 //! The synchronous index. It knows no client and no clock.
 
 mod apply;
+mod changes;
 mod departures;
 mod endpoints;
 mod holder;
@@ -26,6 +27,7 @@ pub struct Index {
     pub endpoints: endpoints::Endpoints,
     pub nodes: nodes::Nodes,
     pub policies: policies::Policies,
+    pub changes: changes::Changes,
     formers: departures::Formers,
 }
 

@@ -192,6 +192,7 @@ impl Agent {
                 ask.answer(self.failures.real_attempts(seen, &ask))
             }
             Request::ListFailures(ask) => ask.answer(self.failures.journal().snapshots(&ask)),
+            Request::ListChanges(ask) => ask.answer(self.history.changes(&ask)),
             Request::ListLookups(ask) => ask.answer(self.list_lookups(&ask)?),
             Request::ListFailedLookups(ask) => ask.answer(self.failures.journal().lookups(&ask)),
             other => bail!("{other:?} does not only read"),

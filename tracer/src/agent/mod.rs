@@ -4,6 +4,7 @@ mod answer;
 mod capacity;
 mod failures;
 mod gather;
+mod history;
 mod locate;
 mod lookups;
 mod peers;
@@ -14,7 +15,7 @@ mod tail;
 mod upkeep;
 
 use std::path::Path;
-use std::sync::{Arc, RwLock};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -32,6 +33,7 @@ use tracing_subscriber::EnvFilter;
 
 use self::failures::Failures;
 pub use self::gather::EXPLAIN_DEADLINE;
+use self::history::History;
 use self::lookups::Lookups;
 use self::peers::Peers;
 pub use self::serve::MAX_EXPLAINS;
@@ -88,7 +90,13 @@ struct Agent {
     cluster: Option<Cluster>,
     peers: Peers,
     failures: Failures,
+    history: History,
     lookups: Lookups,
+}
+
+/// A panic in one task must not stop the others.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub async fn run(socket: &Path, options: Options) -> Result<()> {
@@ -152,8 +160,12 @@ impl Agent {
             cluster,
             peers: Peers::new(options.peer_port, options.namespace),
             failures,
+            history: History::default(),
             lookups: Lookups::new(options.dns_names),
         });
+        if let Some(cluster) = &agent.cluster {
+            tokio::spawn(history::follow_cluster(Arc::clone(&agent), cluster.changes()));
+        }
         agent.rescan().await?;
         tokio::spawn(capacity::follow_counters(Arc::clone(&agent)));
         tokio::spawn(upkeep::follow_pods(Arc::clone(&agent), changes));
@@ -196,7 +208,7 @@ impl Agent {
     }
 
     fn topology(&self) -> Arc<Topology> {
-        Arc::clone(&self.topology.read().unwrap_or_else(|poisoned| poisoned.into_inner()))
+        Arc::clone(&self.topology.read().unwrap_or_else(PoisonError::into_inner))
     }
 
     fn cluster(&self) -> Result<&Cluster> {

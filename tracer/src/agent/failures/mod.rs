@@ -26,7 +26,7 @@ use tracer_host::Dial;
 
 use self::fold::Folder;
 use self::journal::Journal;
-use super::Agent;
+use super::{Agent, lock};
 use crate::event::Event;
 use crate::protocol::Feed;
 
@@ -54,10 +54,6 @@ pub struct Failures {
 enum Witness {
     Kernel,
     Peer,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
 }
 
 impl Failures {

@@ -10,7 +10,7 @@ mod tests;
 
 use std::collections::HashMap;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -28,7 +28,7 @@ use tracer_observe::Overheard;
 use self::callers::Callers;
 use self::ledger::Ledger;
 use self::pace::Pace;
-use super::Agent;
+use super::{Agent, lock};
 use crate::event::Event;
 use crate::protocol::Feed;
 
@@ -56,7 +56,7 @@ impl Lookups {
     }
 
     fn ledgers(&self) -> MutexGuard<'_, HashMap<NetnsId, Ledger>> {
-        self.ledgers.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.ledgers)
     }
 }
 

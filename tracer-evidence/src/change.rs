@@ -1,0 +1,70 @@
+//! What changed in the cluster or on a node, as one agent saw it.
+
+use std::net::{IpAddr, SocketAddr};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::{Exit, Labels, Name};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    /// By the clock of the node that saw it.
+    pub at: Timestamp,
+    pub object: Object,
+    pub what: What,
+}
+
+/// Every agent sees the cluster's objects change. Only its own node's agent sees a pod or a node change.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Object {
+    Pod(Name),
+    Service(Name),
+    Policy(Name),
+    Ingress(Name),
+    HttpRoute(Name),
+    Node(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum What {
+    Created,
+    Deleted,
+    Selector {
+        from: Labels,
+        to: Labels,
+    },
+    /// Any other edit, in words that follow the object's name: "changed its ports to 80 → 8080".
+    Edited(String),
+    Endpoint {
+        address: IpAddr,
+        pod: Option<Name>,
+        node: Option<String>,
+        state: EndpointState,
+    },
+    Ready,
+    /// The `Ready` condition's message names unmet readiness gates.
+    NotReady(Option<String>),
+    Started {
+        container: String,
+    },
+    /// The pod was told to stop.
+    Terminating,
+    Exited {
+        container: String,
+        exit: Exit,
+    },
+    ListenerOpened(SocketAddr),
+    ListenerClosed(SocketAddr),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum EndpointState {
+    Ready,
+    NotReady,
+    Terminating,
+    Gone,
+}
