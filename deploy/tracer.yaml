@@ -1,4 +1,5 @@
 # One agent on every node. Needs Kubernetes 1.30 or later, and a kernel with BTF.
+# `cargo xtask manifest` generates this file from deploy/chart.
 #
 #   cargo xtask image --out tracer.tar      then load it into each node, or push it and change `image`
 #   kubectl apply -f deploy/tracer.yaml
@@ -6,16 +7,27 @@
 apiVersion: v1
 kind: Namespace
 metadata:
-  name: tracer
+  name: "tracer"
   labels:
-    # The only Pod Security level that admits the host's network and PID namespaces.
+    app.kubernetes.io/name: tracer
+    # Of the Pod Security levels, only `privileged` admits the host's network and PID namespaces.
+    pod-security.kubernetes.io/audit: privileged
     pod-security.kubernetes.io/enforce: privileged
+    pod-security.kubernetes.io/warn: privileged
 ---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: tracer
-  namespace: tracer
+  namespace: "tracer"
+---
+# The first agent fills this with the authority that agents trust each other by, and the others read it.
+# It is listed here so that it is deleted with the rest.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: tracer-ca
+  namespace: "tracer"
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -52,30 +64,28 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: tracer
-    namespace: tracer
+    namespace: "tracer"
 ---
-# The first agent makes the authority that agents trust each other by, and the others read it.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: tracer
-  namespace: tracer
+  namespace: "tracer"
 rules:
-  # RBAC cannot limit `create` to one name.
+  # For when tracer-ca has been deleted. RBAC cannot limit `create` to one name.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create]
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [tracer-ca]
-    # `update` fills a Secret that exists but is empty.
     verbs: [get, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: tracer
-  namespace: tracer
+  namespace: "tracer"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -83,13 +93,13 @@ roleRef:
 subjects:
   - kind: ServiceAccount
     name: tracer
-    namespace: tracer
+    namespace: "tracer"
 ---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: tracer
-  namespace: tracer
+  namespace: "tracer"
   labels:
     app.kubernetes.io/name: tracer
 spec:
@@ -107,7 +117,7 @@ spec:
         app.kubernetes.io/name: tracer
     spec:
       serviceAccountName: tracer
-      priorityClassName: system-node-critical
+      priorityClassName: "system-node-critical"
       hostNetwork: true
       hostPID: true
       # The agent must work when cluster DNS does not.
@@ -135,7 +145,7 @@ spec:
                   fieldPath: metadata.namespace
             # Attach nothing to any interface, and see less of a packet's way. The default is tc.
             # - name: TRACER_HOOKS
-            #   value: tracepoints
+            #   value: "tracepoints"
             # Never send a probe: explain only from real traffic and from rules.
             # - name: TRACER_PROBES
             #   value: "false"
@@ -144,16 +154,30 @@ spec:
             #   value: "false"
             # The API server's own address, so that the agent starts even when ClusterIPs are broken.
             # - name: TRACER_API_SERVER
-            #   value: https://192.0.2.1:6443
+            #   value: "https://192.0.2.1:6443"
             # The TCP port on which agents call each other. Change `ports` to match.
             # - name: TRACER_PEER_PORT
             #   value: "9477"
-            # Where commands find the agent. It must lie in a writable volume.
-            # - name: TRACER_SOCKET
-            #   value: /run/tracer/agent.sock
+            # The port of /metrics, or 0 for none. Change `ports` to match.
+            # - name: TRACER_METRICS_PORT
+            #   value: "9478"
+            # The disk space for past failures. Keep the volume's sizeLimit well above it.
+            # - name: TRACER_HISTORY_SIZE
+            #   value: "32Mi"
+            # Write no Kubernetes Events.
+            # - name: TRACER_EVENTS
+            #   value: "false"
+            # Failures that are known and expected, parted by semicolons.
+            # - name: TRACER_MUTE
+            #   value: "code=firewall-rule,namespace=shop,port=22"
+            # The log's level.
+            # - name: TRACER_LOG
+            #   value: "debug"
           ports:
             - name: peers
               containerPort: 9477
+            - name: metrics
+              containerPort: 9478
           securityContext:
             runAsUser: 0
             readOnlyRootFilesystem: true
@@ -178,13 +202,13 @@ spec:
               type: Unconfined
             seLinuxOptions:
               type: spc_t
+          # No CPU limit: a throttled agent loses events just when a node is in trouble.
           resources:
+            limits:
+              memory: 1Gi
             requests:
               cpu: 20m
               memory: 128Mi
-            # No CPU limit: a throttled agent loses events just when a node is in trouble.
-            limits:
-              memory: 1Gi
           startupProbe:
             exec:
               command: [tracer, status]
@@ -204,8 +228,14 @@ spec:
           volumeMounts:
             - name: socket
               mountPath: /run/tracer
+            - name: history
+              mountPath: /var/lib/tracer
       volumes:
         - name: socket
           emptyDir:
             medium: Memory
             sizeLimit: 1Mi
+        # It outlives a container that restarts, and goes with the pod, so nothing stays on the node.
+        - name: history
+          emptyDir:
+            sizeLimit: 80Mi
