@@ -96,6 +96,19 @@ fn wildcard_under_a_search_suffix() -> Result<()> {
     call.gives(
         fault("refused", "dns-search-captured").names(&["wild.test", &OUTSIDE.address().v4]).not_in_tail(),
     )?;
+    // With no query of its own, `tail` blames the suffix only for a name that is plainly whole.
+    if s.has_tracer() {
+        let tail = Tail::start(s.cluster().host(NODE2), &format!("-n {}", s.namespace))?;
+        for (pod, dst, code) in [
+            ("reader", "wiki.intern:7413", "lost-outside"),
+            ("payer", "pay.example.com:7414", "dns-search-captured"),
+        ] {
+            s.start(Pod::client(pod, NODE1))?;
+            s.configure_dns(pod, "wild.test", "")?;
+            s.call(pod, dst).attempts(1)?;
+            ensure!(s.with_logs(tail.await_code(code))?["dst"] == dst);
+        }
+    }
     // A name that exists only under the suffix is what the suffix is for.
     s.call("shopper", "wiki.intern").is_explained_as(&success().without("dns-search-captured"))?;
     s.configure_dns("shopper", "wild.test", "ndots:2")?;
@@ -128,7 +141,7 @@ fn hosts_file_hides_a_service() -> Result<()> {
     let call = s.call("shopper", "catalog:7100");
     let line = format!("{} catalog", OUTSIDE.address().v4);
     s.write_etc("shopper", "hosts", &format!("{line}\n"))?;
-    call.gives(fault("refused", "hosts-file-override").names(&[&line, "hostAliases"]).not_in_tail())?;
+    call.gives(fault("refused", "hosts-file-override").names(&[&line, "hostAliases"]))?;
     // The real address would refuse this port too.
     s.call("shopper", "catalog:7999")
         .gives(fault("refused", "lost-outside").not_blaming("hosts-file-override"))?;

@@ -63,9 +63,7 @@ fn only_root_can_read_resolv_conf() -> Result<()> {
     s.start(Pod::client("app", NODE1).user(4100))?;
     s.inside("app", "sh -ec 'chmod 600 /etc/resolv.conf; getent ahosts catalog'")?;
     let call = s.call("app", "catalog:7100");
-    call.gives(
-        fault("dns-failure", "dns-never-asked").names(&["/etc/resolv.conf cannot be read"]).not_in_tail(),
-    )?;
+    call.gives(fault("dns-failure", "dns-never-asked").names(&["/etc/resolv.conf cannot be read"]))?;
     s.inside("app", "chmod 644 /etc/resolv.conf")?;
     call.works()
 }
@@ -88,7 +86,9 @@ fn the_nodes_nscd_answers_for_the_pod() -> Result<()> {
 
     s.inside("shopper", "mount --bind /run/lab/nscd /run/nscd")?;
     let expect = fault("dns-failure", "dns-never-asked").names(&["nscd", "/var/run"]).never(&["nsswitch"]);
-    call.gives(expect.not_in_tail())?;
+    call.gives(expect.clone().not_in_tail())?;
+    // Only nscd's own query shows, and only a full name says that it was a pod's.
+    s.call("shopper", "kube-dns.kube-system.svc.cluster.local:53").gives(expect)?;
     s.call("shopper", "www.absent.test:80").gives(fault("dns-failure", "dns-no-such-name").not_in_tail())?;
     s.mend_last()?;
     call.works()

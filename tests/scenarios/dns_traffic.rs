@@ -120,7 +120,11 @@ fn an_old_musl_never_retries_over_tcp() -> Result<()> {
     s.inside("alpine", "musl-lookup crowd.partner.test.")?;
     await_line(&s, &tail, &["alpine", "does not retry", "warning"])?;
     ensure!(tail.lines().len() == 1, "it printed {:#?}", tail.lines());
-    Ok(())
+    // Here the aliases fill the datagram, so no address fits.
+    ensure!(s.inside("alpine", "musl-lookup aliased.partner.test.")? == "dns-failure");
+    await_line(&s, &tail, &["aliased.partner.test", "does not retry", "error", "dns-failure"])?;
+    s.call("alpine", "aliased.partner.test.").is_explained_as(&fault("dns-failure", "dns-truncated"))?;
+    s.inside("shopper", "getent ahosts aliased.partner.test.").map(drop)
 }
 
 #[test]
@@ -135,6 +139,17 @@ fn a_pod_that_sends_junk_blinds_only_itself() -> Result<()> {
     ensure!(!line["dst"].as_str().unwrap_or("\n").contains(char::is_control), "{line}");
     let sink = s.start(Pod::server("sink-0", NODE1, 53))?.address.v4;
     s.inside("vandal", &format!("python3 /run/lab/junk.py {sink} 1000"))?;
+    // Replies that nobody asked it for, to a port on which the node waits, spend none of the node's budget.
+    let port = 40_053;
+    let python =
+        |script: String| format!("python3 -c 'from socket import *; s = socket(type=SOCK_DGRAM); {script}'");
+    s.on(
+        NODE1,
+        &python(format!(r#"s.bind(("", {port})); s.sendto(bytes(20), ("{}", 53))"#, OUTSIDE.address().v4)),
+    )?;
+    let replies =
+        format!(r#"[s.sendto(bytes(20), ("{}", {port})) for _ in range(5000)]"#, NODE1.address().v4);
+    s.inside("vandal", &python(format!(r#"s.bind(("", 53)); {replies}"#)))?;
     s.call("shopper", "catalgo:7100").attempts(1)?;
     await_line(&s, &tail, &["shopper", "dns-no-such-name"])?;
     let status = s.on(NODE1, "tracer status")?;

@@ -1,6 +1,7 @@
 //! A UDP socket that outlives the pod it was sent to.
 
 use tracer_tests::host::Daemon;
+use tracer_tests::wait;
 
 use crate::prelude::*;
 
@@ -20,14 +21,18 @@ fn streaming(s: &Scenario) -> Result<Daemon> {
 
 /// Replaces `meter-0` as if its rule outlasted kube-proxy's clearing of conntrack, so the stream makes its entry anew.
 fn replace_the_pod(s: &Scenario, stream: &Daemon) -> Result<()> {
+    s.start(Pod::server("meter-1", NODE2, 7180))?;
+    retire_the_pod(s, stream, 7100, 7180)
+}
+
+fn retire_the_pod(s: &Scenario, stream: &Daemon, port: u16, target_port: u16) -> Result<()> {
     let (service, old) = (s.cluster_ip("meter")?, s.pod("meter-0")?.address.v4);
     let hook = "type nat hook prerouting priority -110;";
     s.add_table(
         NODE1,
         "ip lag",
-        &format!("chain old {{ {hook} ip daddr {service} udp dport 7100 dnat to {old}:7180; }}"),
+        &format!("chain old {{ {hook} ip daddr {service} udp dport {port} dnat to {old}:{target_port}; }}"),
     )?;
-    s.start(Pod::server("meter-1", NODE2, 7180))?;
     s.patch("pods/meter-0", json!({"metadata": {"labels": {"app": "retired"}}}))?;
     s.settle()?;
     s.pause_proxy(NODE1)?;
@@ -40,7 +45,7 @@ fn replace_the_pod(s: &Scenario, stream: &Daemon) -> Result<()> {
 /// Runs the command that the report suggests.
 fn apply_the_fix(s: &Scenario, report: Option<Report>) -> Result<()> {
     let fix = report.as_ref().and_then(|report| report.findings()[0]["fix"].as_str()?.lines().last());
-    s.on(NODE1, fix.unwrap_or("conntrack -D -p udp --orig-port-dst 7100")).map(drop)
+    s.on(NODE1, fix.unwrap_or("conntrack -D -p udp")).map(drop)
 }
 
 #[test]
@@ -94,4 +99,48 @@ fn stale_rules_are_not_blamed_on_the_entry() -> Result<()> {
     s.call("shopper", "meter:7100/udp")
         .gives(fault("refused", "service-rules-stale").without(STALE))
         .map(drop)
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_entry_leads_a_resolvers_one_socket_to_a_dns_pod_that_is_gone() -> Result<()> {
+    let s = Scenario::healthy()?;
+    s.cluster()
+        .host(NODE2)
+        .write("/run/lab/meter.conf", &format!(".:53 {{\n forward . {CLUSTER_DNS}\n}}\n"))?;
+    let start_resolver = |name| {
+        s.start(Pod::new(name, NODE2, "coredns -conf /run/lab/meter.conf"))?;
+        wait::until(name, 20, || s.inside(name, "grep -q ':0035 ' /proc/net/udp6"))
+    };
+    start_resolver("meter-0")?;
+    s.service("meter", json!({"ports": [{"port": 53, "protocol": "UDP"}]}))?;
+    let (server, node) = (s.cluster_ip("meter")?, s.cluster().host(NODE1));
+    s.write_etc("shopper", "resolv.conf", &format!("nameserver {server}\n"))?;
+    s.settle()?;
+    node.write("/run/lab/one_socket.py", include_str!("../clients/one_socket.py"))?;
+    let command = format!("python3 /run/lab/one_socket.py {server} api.partner.test");
+    let client = node.spawn("resolver", &format!("{} {command}", s.pod("shopper")?.enter()))?;
+    client.await_verdict("ok")?;
+    start_resolver("meter-1")?;
+    retire_the_pod(&s, &client, 53, 53)?;
+    let call = s.call("shopper", "api.partner.test.");
+    call.is_explained_as(&success().without(STALE))?;
+
+    let tail = s.has_tracer().then(|| Tail::start(node, "--code conntrack-stale-udp")).transpose()?;
+    s.inside("meter-0", "ip link set eth0 down")?;
+    s.remove("meter-0")?;
+    client.await_output("timeout", 10)?;
+    // The lookup counts as failed once the client has stopped retrying.
+    wait::until("the failed lookup in `tracer tail`", 12, || {
+        let mut lines = tail.iter().map(Tail::lines);
+        ensure!(lines.all(|lines| lines.iter().any(|line| line["dst"] == "api.partner.test")));
+        Ok(())
+    })?;
+    let stale = fault("dns-failure", STALE).names(&["meter-0", "application's own lookup"]).on(NODE1);
+    let report = call.is_explained_as(&stale.also("error", "dns-unanswered"))?;
+    apply_the_fix(&s, report)?;
+    call.is_explained_as(&success())?;
+    s.on(NODE1, &format!("kill -USR1 {}", client.pid))?;
+    client.await_verdict("ok")?;
+    node.stop(&client)
 }

@@ -21,6 +21,8 @@ pub struct Allowance {
     pub spending: Spending,
     /// Packets that were over the budget, or found the ring buffer full.
     pub skipped: u64,
+    /// Until when this pod may be answering a query of the node's own, or 0.
+    pub asked_until: u64,
 }
 
 /// What precedes a packet's bytes in the ring buffer.

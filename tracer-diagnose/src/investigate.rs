@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use tracer_evidence::net::Protocol;
-use tracer_evidence::packet::Attempt as Seen;
+use tracer_evidence::packet::{Attempt as Seen, Ending};
 use tracer_evidence::question::{Dst, Method, Pair, Subject};
 
 use crate::attempts::{self, Judged, past, probe, seen_lookups, size, traffic};
@@ -53,12 +53,17 @@ fn of_failure(inquiry: &Inquiry, attempt: &Seen) -> Step<Report> {
     let node = &inquiry.question.node;
     let client = Client::of_attempt(inquiry, node, attempt)?;
     let target = Target::new(inquiry, &client, attempt.flow.server, attempt.flow.protocol)?;
-    let judged = traffic::judge(Predictor { inquiry, client: &client, target: &target }, node, attempt)?;
+    let predictor = Predictor { inquiry, client: &client, target: &target };
+    let mut judged = traffic::judge(predictor, node, attempt)?;
     let is_unnamed = target.service.is_none() && target.holder.node_name().is_none();
-    let name = if is_unnamed { seen_lookups::name_behind(inquiry, &client, attempt)? } else { None };
+    let lookup = if is_unnamed { seen_lookups::behind(inquiry, &client, attempt)? } else { None };
+    // A connection that had opened did reach a server.
+    if judged.attempt.verdict.is_failure() && !matches!(attempt.ending, Ending::Reset | Ending::Stalled(_)) {
+        judged.findings.splice(0..0, findings::dns::dialled::cause(predictor, lookup)?);
+    }
     let (port, protocol) = (target.address.port(), target.protocol);
     let dst =
-        name.map_or(target.label(), |name| Dst::Host { host: name.to_owned(), port, protocol }.to_string());
+        lookup.map_or(target.label(), |it| Dst::Host { host: it.name.clone(), port, protocol }.to_string());
     Ok(report(inquiry, &client.label, &dst, vec![judged], false))
 }
 

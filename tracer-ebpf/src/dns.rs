@@ -26,8 +26,9 @@ static DNS_SWITCH: Array<u32> = Array::with_max_entries(1, 0);
 static DNS_ALLOWANCES: Array<Allowance> = Array::with_max_entries(SLOTS, 0);
 
 /// Until when a reply to each client port, by its hash, may be one that was asked for.
+/// The node has the upper half, since each reply that passes through it is compared with its ports.
 #[map]
-static DNS_ASKING: Array<u32> = Array::with_max_entries(ASKING_PORTS, 0);
+static DNS_ASKING: Array<u32> = Array::with_max_entries(2 * ASKING_PORTS, 0);
 
 #[map]
 static DNS_PACKETS: RingBuf = RingBuf::with_byte_size(RING_BYTES, 0);
@@ -98,13 +99,29 @@ fn captured(length: u64) -> usize {
 /// Whose lookup it is. A pod's is seen at its own veth only, and a resolver's side is never seen.
 #[inline(always)]
 fn client_slot(ports: Ports, entered: bool, ifindex: u32, in_ifindex: u32) -> u32 {
-    if ports.is_query() == entered {
-        maps::interface(ifindex).map(|it| it.slot).filter(|slot| *slot >= WIDE_SLOTS).unwrap_or(NO_SLOT)
-    } else if entered || in_ifindex == 0 {
-        NODE_SLOT
-    } else {
-        NO_SLOT
+    let is_pods = ports.is_query() == entered;
+    if !is_pods && !entered && in_ifindex != 0 {
+        return NO_SLOT;
     }
+    let pod = maps::interface(ifindex).map(|it| it.slot).filter(|slot| *slot >= WIDE_SLOTS);
+    match pod {
+        Some(slot) if is_pods => slot,
+        Some(slot) if !serves_the_node(slot, entered) => NO_SLOT,
+        None if is_pods => NO_SLOT,
+        _ => NODE_SLOT,
+    }
+}
+
+/// Only a pod that the node has asked can spend the node's budget with its replies.
+#[inline(never)]
+fn serves_the_node(slot: u32, is_reply: bool) -> bool {
+    let Some(allowance) = element(&DNS_ALLOWANCES, slot) else { return false };
+    if !is_reply {
+        allowance.asked_until = u64::from(seconds(kernel::now()) + REPLY_SECONDS);
+    } else if allowance.asked_until != 0 && allowance.asked_until < u64::from(seconds(kernel::now())) {
+        allowance.asked_until = 0;
+    }
+    allowance.asked_until != 0
 }
 
 /// Pays for the packet, and begins its record.
@@ -113,7 +130,7 @@ fn admit(slot: u32, ports: Ports) -> Option<&'static mut Capture> {
     let allowance = element(&DNS_ALLOWANCES, slot)?;
     let port = if ports.is_query() { ports.0 >> 16 } else { ports.0 & 0xffff };
     let hash = mix(layout!(hash_seed), u64::from(slot) << 16 | u64::from(port));
-    let deadline = element(&DNS_ASKING, hash as u32 % ASKING_PORTS)?;
+    let deadline = element(&DNS_ASKING, hash as u32 % ASKING_PORTS + u32::from(slot == NODE_SLOT) * ASKING_PORTS)?;
     if *DNS_SWITCH.get(0)? == 0 || (!ports.is_query() && *deadline == 0) {
         return None;
     }

@@ -9,6 +9,8 @@ use crate::net::{Flow, NetnsId};
 use crate::packet::{Attempt, Ending, Origin, Sender};
 use crate::probe::{Actor, Outcome};
 
+pub const PORT: u16 = 53;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Resolution {
     /// In the order in which the application would try them. Empty when the lookup failed.

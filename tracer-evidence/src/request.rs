@@ -126,6 +126,8 @@ requests! {
     /// What the node saw happen to these objects, oldest first.
     ListChanges { objects: Vec<Object>, since: Timestamp } -> Vec<Change>;
     GetResolver { actor: Actor } -> ResolverConfig;
+    /// The first few lines of the actor's hosts file that give this address.
+    ListHostsLines { actor: Actor, address: IpAddr } -> Vec<String>;
 
     Resolve { actor: Actor, name: String } -> Resolution;
     /// Asks DNS alone, as nslookup does: by the search list, or else `server` for just that name's A record.

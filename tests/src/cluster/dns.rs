@@ -51,7 +51,18 @@ impl Cluster {
         let by_template = |zone: &str, class: &str, action: &str| {
             format!("{zone} {{\n template {class} {{\n {action}\n }}\n template ANY ANY\n}}\n")
         };
+        let alias = |letter: &str| format!("{0}.{0}.{0}.test.", letter.repeat(60));
+        let (names, mut aliases) =
+            (["{{ .Name }}".to_owned(), alias("a"), alias("b"), alias("c")], String::new());
+        for pair in names.windows(2) {
+            aliases += &format!("answer \"{} 5 IN CNAME {}\"\n", pair[0], pair[1]);
+        }
         let blocks = [
+            by_template(
+                "aliased.partner.test",
+                "IN A",
+                &format!("{aliases}answer \"{} 5 IN A {own}\"", names[3]),
+            ),
             "api.partner.test crowd.partner.test {\n hosts /run/lab/partner.hosts\n}\n".to_owned(),
             by_template("wild.test", "IN A", &format!("answer \"{{{{ .Name }}}} 5 IN A {wrong}\"")),
             by_template("empty.test", "ANY ANY", "rcode NOERROR"),

@@ -10,7 +10,8 @@ use super::Judged;
 use super::lookup::{Found, Looked};
 use super::traffic::WINDOW;
 use crate::client::Client;
-use crate::findings::dns::{Asking, truncated};
+use crate::findings::capacity;
+use crate::findings::dns::{Asking, resolver, truncated};
 use crate::inquiry::{Inquiry, Step};
 use crate::node::Dataplane;
 use crate::words;
@@ -109,7 +110,8 @@ pub fn against_probe(probe: Asking, resolution: &Resolution) -> Step<Option<Look
         (false, true) => is_elsewhere,
         _ => false,
     };
-    if !differs {
+    let met_silence = !resolution.addresses.is_empty() && lookup.has_failed() && is_silent(lookup);
+    if !differs && !met_silence {
         return Ok(None);
     }
     let found = if resolution.addresses.is_empty() {
@@ -123,7 +125,10 @@ pub fn against_probe(probe: Asking, resolution: &Resolution) -> Step<Option<Look
         words::list(probe.queries.iter().map(|query| query.flow.server.ip()))
     );
     let mut looked = judge(Asking { queries: &lookup.queries, prober: None, ..probe }, lookup)?;
+    // A probe has a socket of its own, so it misses a stale conntrack entry of the application's.
+    let outlasts_it = |failed: &Judged| failed.findings.iter().any(|it| capacity::outlasts_a_probe(it.code));
     match &mut looked {
+        Some(Err(failed)) if !differs && !outlasts_it(failed) => return Ok(None),
         Some(Ok(found)) => found.remark(&remark),
         Some(Err(failed)) => {
             failed.findings.iter_mut().take(1).for_each(|it| *it = it.clone().because(&remark))
@@ -151,8 +156,11 @@ pub fn of_subject<'a>(inquiry: &Inquiry<'a>, lookup: &SeenLookup) -> Step<Option
     let host = short.unwrap_or(&lookup.name);
     let asking =
         Asking { inquiry, client, node, host, config: &config, queries: &lookup.queries, prober: None };
-    let judged = judge(asking, lookup)?
+    let mut judged = judge(asking, lookup)?
         .map(|looked| looked.map_or_else(|failed| *failed, |found| found.alone(client)));
+    if let Some(judged) = &mut judged {
+        judged.findings.splice(0..0, resolver::asked_by_nscd(asking, lookup));
+    }
     Ok(judged.map(|judged| (client.label.clone(), host.to_owned(), judged)))
 }
 
@@ -161,11 +169,14 @@ fn bypasses_veths(asking: Asking) -> Step<bool> {
     Ok(Dataplane::of(asking.inquiry, asking.node)?.and_then(Dataplane::other_proxy).is_some())
 }
 
+fn is_silent(lookup: &SeenLookup) -> bool {
+    lookup.queries.iter().all(|query| matches!(query.reply, Reply::Unanswered(_)))
+}
+
 /// `None` if how it ended was not seen.
 fn judge(asking: Asking, lookup: &SeenLookup) -> Step<Option<Looked>> {
     let (name, addresses) = (lookup.found_name().map(str::to_owned), lookup.addresses());
-    let is_silent = lookup.queries.iter().all(|query| matches!(query.reply, Reply::Unanswered(_)));
-    if is_silent && bypasses_veths(asking)? {
+    if is_silent(lookup) && bypasses_veths(asking)? {
         return Ok(None);
     }
     if addresses.is_empty() {
@@ -179,17 +190,17 @@ fn judge(asking: Asking, lookup: &SeenLookup) -> Step<Option<Looked>> {
     Ok(Some(Ok(Found::new(asking, &Resolution { name, addresses, ..Resolution::default() }, &how))))
 }
 
-/// The name whose lookup gave the client the address that it then dialled.
-pub fn name_behind<'a>(
+/// The lookup that gave the client the address that it then dialled.
+pub fn behind<'a>(
     inquiry: &Inquiry<'a>,
     client: &Client<'a>,
     attempt: &Attempt,
-) -> Step<Option<&'a str>> {
+) -> Step<Option<&'a SeenLookup>> {
     let mut seen = of_client(inquiry, client, About::Address(attempt.flow.server.ip()))?;
     let is_prompt = |at: Timestamp| attempt.at.duration_since(at).abs() <= PROMPTLY;
     if seen.iter().any(|lookup| is_prompt(lookup.at)) {
         seen.retain(|lookup| is_prompt(lookup.at));
     }
     let first = seen.first().filter(|first| seen.iter().all(|other| other.name == first.name));
-    Ok(first.map(|lookup| lookup.name.as_str()))
+    Ok(first.copied())
 }

@@ -7,6 +7,7 @@ use super::library::Library;
 
 /// How much of the answering line is kept as evidence.
 const MAX_LINE_CHARS: usize = 256;
+const MAX_LINES: usize = 4;
 
 /// The addresses, and the first line that gave one.
 ///
@@ -29,7 +30,19 @@ pub fn lookup(hosts: &str, host_conf: &str, name: &str, library: Library) -> Opt
     });
     let wanted = if library != Library::Glibc || is_multi(host_conf) { MAX_ADDRESSES } else { 1 };
     let (addresses, lines): (Vec<_>, Vec<_>) = matches.take(wanted).unzip();
-    Some((addresses, lines.first()?.trim().chars().take(MAX_LINE_CHARS).collect()))
+    Some((addresses, shortened(lines.first()?)))
+}
+
+pub fn lines_for(hosts: &str, address: IpAddr) -> Vec<String> {
+    let gives = |line: &&str| {
+        let first = line.split_ascii_whitespace().next().and_then(|word| word.parse::<IpAddr>().ok());
+        first.is_some_and(|first| first.to_canonical() == address)
+    };
+    hosts.lines().filter(gives).take(MAX_LINES).map(shortened).collect()
+}
+
+fn shortened(line: &str) -> String {
+    line.trim().chars().take(MAX_LINE_CHARS).collect()
 }
 
 fn is_multi(host_conf: &str) -> bool {
@@ -57,6 +70,12 @@ mod tests {
         for absent in ["web", "d", "db."] {
             assert_eq!(lookup(HOSTS, "", absent, Glibc), None);
         }
+    }
+
+    #[test]
+    fn finds_the_lines_of_an_address_and_no_comment() {
+        assert_eq!(lines_for(HOSTS, [10, 0, 0, 1].into()), ["10.0.0.1\tDB.test db # web"]);
+        assert_eq!(lines_for(HOSTS, [10, 0, 0, 9].into()), [""; 0]);
     }
 
     #[test]

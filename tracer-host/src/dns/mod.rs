@@ -64,6 +64,14 @@ impl Host {
         self.as_actor(actor, |stand_in| Ok(stand_in.config())).await
     }
 
+    /// The first few lines of the actor's hosts file that give this address.
+    pub async fn hosts_lines(&self, actor: &Actor, address: IpAddr) -> Result<Vec<String>> {
+        self.as_actor(actor, move |mut stand_in| {
+            Ok(hosts::lines_for(&stand_in.etc.read("hosts").unwrap_or_default(), address))
+        })
+        .await
+    }
+
     /// Where the actor, if it is a CoreDNS, forwards that name.
     pub async fn forwarders(&self, actor: &Actor, name: &str) -> Result<Vec<SocketAddr>> {
         let (path, name) = (actor.pid.and_then(corefile::path), name.to_owned());

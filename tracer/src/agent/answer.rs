@@ -108,6 +108,10 @@ impl Session {
                 agent.own(ask.actor.netns)?;
                 ask.answer(agent.host.resolver_config(&ask.actor).await?)
             }
+            Request::ListHostsLines(ask) => {
+                agent.own(ask.actor.netns)?;
+                ask.answer(agent.host.hosts_lines(&ask.actor, ask.address).await?)
+            }
             Request::ListForwarders(ask) => {
                 agent.own(ask.actor.netns)?;
                 ask.answer(agent.host.forwarders(&ask.actor, &ask.name).await?)
@@ -188,7 +192,8 @@ impl Agent {
             Request::Evaluate(ask) => ask.answer(self.rules.evaluate(self.own(ask.netns)?, &ask.packet)?),
             Request::GetTrace(ask) => ask.answer(self.observer()?.trace(ask.flow)),
             Request::ListAttempts(ask) => {
-                let seen = self.observer()?.attempts(ask.protocol, ask.server, ask.since);
+                let mut seen = self.observer()?.attempts(ask.protocol, ask.server, ask.since);
+                seen.retain(|attempt| !self.host.is_own_query(attempt.flow));
                 ask.answer(self.failures.real_attempts(seen, &ask))
             }
             Request::ListFailures(ask) => ask.answer(self.failures.journal().snapshots(&ask)),

@@ -37,6 +37,12 @@ fn by_hosts_file(asking: Asking, got: &Resolution, line: &str) -> Step<Option<Mi
         return Ok(None);
     }
     let real = others(asking, host, got)?;
+    let finding = hosts_line(asking, line).because(format!("DNS gives {}.", list(real)));
+    Ok(real.first().map(|&real| Misdirection { finding, real }))
+}
+
+pub(super) fn hosts_line(asking: Asking, line: &str) -> Finding {
+    let Asking { client, host, .. } = asking;
     let fix = match client.pod {
         Some(_) => {
             "unless that is meant, remove the name from the pod's hostAliases, or from whatever else writes /etc/hosts"
@@ -44,13 +50,11 @@ fn by_hosts_file(asking: Asking, got: &Resolution, line: &str) -> Step<Option<Mi
         None => "unless that is meant, remove the name from /etc/hosts",
     };
     let title = format!("the hosts file of {} hides the address of {host}", client.label);
-    let finding = Finding::error(Code::HostsFileOverride, Basis::Read, title)
+    Finding::error(Code::HostsFileOverride, Basis::Read, title)
         .on(asking.node)
         .because("This line of /etc/hosts answers, and nslookup ignores it:")
         .because(format!("  {}", line.replace('\t', " ")))
-        .because(format!("DNS gives {}.", list(real)))
-        .fix(fix);
-    Ok(real.first().map(|&real| Misdirection { finding, real }))
+        .fix(fix)
 }
 
 fn by_wildcard(asking: Asking, got: &Resolution) -> Step<Option<Misdirection>> {
@@ -64,10 +68,18 @@ fn by_wildcard(asking: Asking, got: &Resolution) -> Step<Option<Misdirection>> {
         return Ok(None);
     }
     let real = others(asking, &format!("{host}."), got)?;
-    let finding = asking
-        .finding(Code::DnsSearchCaptured, format!("a wildcard under the search suffix {suffix} answers for {host}"))
-        .because(format!("{host}.{suffix} is tried first, and gives {}, as any name there does.", list(&got.addresses)))
-        .because(format!("{host} itself is {}.", list(real)))
-        .fix(format!("write `{host}.` with its trailing dot, lower ndots in the pod's dnsConfig, or drop {suffix} from the search list"));
+    let finding = wildcard(asking, suffix)
+        .because(format!(
+            "{host}.{suffix} is tried first, and gives {}, as any name there does.",
+            list(&got.addresses)
+        ))
+        .because(format!("{host} itself is {}.", list(real)));
     Ok(real.first().map(|&real| Misdirection { finding, real }))
+}
+
+pub(super) fn wildcard(asking: Asking, suffix: &str) -> Finding {
+    let host = asking.host;
+    asking
+        .finding(Code::DnsSearchCaptured, format!("a wildcard under the search suffix {suffix} answers for {host}"))
+        .fix(format!("write `{host}.` with its trailing dot, lower ndots in the pod's dnsConfig, or drop {suffix} from the search list"))
 }

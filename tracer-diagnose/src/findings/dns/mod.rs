@@ -1,5 +1,6 @@
 //! The client did not get an address for the name, or got the wrong one.
 
+pub mod dialled;
 pub mod misdirected;
 mod missing;
 pub mod replicas;

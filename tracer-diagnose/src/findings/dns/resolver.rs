@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use tracer_evidence::cluster::Lookup;
-use tracer_evidence::dns::{Reply, Resolution};
+use tracer_evidence::dns::{Reply, Resolution, SeenLookup};
 use tracer_evidence::host::Route;
 use tracer_evidence::request::GetRoute;
 
@@ -29,11 +29,21 @@ pub fn never_asked(asking: Asking) -> Step<Option<Finding>> {
             .because("An action in its /etc/nsswitch.conf ends the lookup before `dns`. nslookup ignores that file.")
             .fix("make that line of nsswitch.conf `hosts: files dns`"),
         None if queries.is_empty() => finding.fix("check /etc/nsswitch.conf and /etc/resolv.conf in the container"),
-        _ if config.has_no_server && reached_nobody => finding
-            .because("It gets no nameserver from /etc/resolv.conf, so it tries 127.0.0.1, where none answers.")
-            .fix("give it a well-formed /etc/resolv.conf that the application's user can read"),
+        _ if config.has_no_server && reached_nobody => for_want_of_a_server(finding),
         _ => return Ok(None),
     }))
+}
+
+/// As `never_asked`, where only a datagram to loopback was seen, and not the name in it.
+pub(super) fn has_no_server(asking: Asking) -> Finding {
+    let title = format!("{} fails to find names without asking DNS", asking.client.label);
+    for_want_of_a_server(Finding { basis: Basis::Read, ..asking.finding(Code::DnsNeverAsked, title) })
+}
+
+fn for_want_of_a_server(finding: Finding) -> Finding {
+    finding
+        .because("It gets no nameserver from /etc/resolv.conf, so it tries 127.0.0.1, where none answers.")
+        .fix("give it a well-formed /etc/resolv.conf that the application's user can read")
 }
 
 /// The pod's own resolver finds the name, and the nscd that it defers to does not.
@@ -46,6 +56,19 @@ pub fn left_to_nscd(asking: Asking, by_nscd: &Resolution) -> Finding {
         .because("The node's socket /var/run/nscd/socket shows in the container, so glibc sends no query of its own.")
         .because(format!("nscd asks the node's resolver, {servers}. nslookup ignores nscd, and finds the name."))
         .fix("do not mount the node's /var/run or /run in the container: mount only the file that it needs, or use another mountPath")
+}
+
+/// The node's nscd searches for a name that only cluster DNS knows. Its own programs have no use for one.
+pub fn asked_by_nscd(asking: Asking, lookup: &SeenLookup) -> Option<Finding> {
+    let Asking { host, node, .. } = asking;
+    let is_nscds = lookup.sender.as_ref().is_some_and(|sender| sender.command == "nscd");
+    let is_of_a_service = host.split('.').nth(2) == Some("svc");
+    (is_nscds && is_of_a_service && lookup.has_failed()).then(|| {
+        Finding::error(Code::DnsNeverAsked, Basis::Observed, format!("nscd on {node} does not find {host}"))
+            .on(node)
+            .because("It asks the node's resolver, as it does for any pod in which its socket shows. That pod sends no query.")
+            .fix(format!("find the pod on {node} that mounts the node's /var/run or /run, and mount only the file that it needs"))
+    })
 }
 
 /// The name is the cluster's, and the pod asks a resolver that cannot know it.

@@ -7,14 +7,13 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 use tracer_evidence::cluster::{Lookup, Name};
-use tracer_evidence::dns::SeenLookup;
+use tracer_evidence::dns::{self, SeenLookup};
 use tracer_evidence::net::NetnsId;
 use tracer_evidence::place::Who;
 
 use crate::agent::Agent;
 
 const MEMORY: Duration = Duration::from_secs(10);
-const DNS_PORT: u16 = 53;
 
 pub struct Caller {
     pub label: String,
@@ -53,7 +52,7 @@ impl Callers {
                 };
                 let resolvers = agent.host.listeners(netns)?.into_iter().filter_map(|listener| {
                     let command = listener.process?.command;
-                    (listener.address.port() == DNS_PORT || command == "coredns").then_some(command)
+                    (listener.address.port() == dns::PORT || command == "coredns").then_some(command)
                 });
                 let label = tracer_diagnose::label(&place, &agent.node);
                 Ok(Some(Caller { label, pod: place.pod.map(|pod| pod.name), resolvers: resolvers.collect() }))
