@@ -1,6 +1,6 @@
 //! The `conntrack` and `state` matches.
 
-use tracer_evidence::net::Direction::{Reply, Request};
+use tracer_evidence::net::Direction::{self, Reply, Request};
 
 use super::Xt;
 use crate::model::{Test, Value, ct};
@@ -71,6 +71,16 @@ pub fn conntrack(xt: &mut Xt<'_>) -> Option<()> {
     Some(())
 }
 
+/// An address with its mask 16 bytes on, as text and as a test of one address of the conntrack entry.
+pub fn masked_address(xt: &Xt<'_>, offset: usize, key: u32, direction: Direction) -> Option<(String, Test)> {
+    let (address, mask) = (xt.address_bytes(offset)?, xt.address_bytes(offset + 16)?);
+    let value = Value::Ct { key, direction: Some(direction), len: mask.len() }.masked(mask);
+    let text = network(address, mask);
+    let text = text.strip_suffix(&format!("/{}", 8 * mask.len())).unwrap_or(&text);
+    let masked: Vec<_> = address.iter().zip(mask).map(|(byte, mask)| byte & mask).collect();
+    Some((text.to_owned(), Test::equal(value, &masked)))
+}
+
 /// The options that look into the conntrack entry, each with its flag.
 fn entry_options(xt: &Xt<'_>, present: u16) -> Option<Vec<(u16, String, Test)>> {
     let mut options = Vec::new();
@@ -82,13 +92,9 @@ fn entry_options(xt: &Xt<'_>, present: u16) -> Option<Vec<(u16, String, Test)>> 
     let ends = [("origsrc", Request), ("origdst", Request), ("replsrc", Reply), ("repldst", Reply)];
     for (nth, (name, direction)) in ends.into_iter().enumerate().filter(|(nth, _)| present & (4 << nth) != 0)
     {
-        let (address, mask) = (xt.address_bytes(32 * nth)?, xt.address_bytes(32 * nth + 16)?);
         let key = if nth % 2 == 0 { ct::SOURCE } else { ct::DESTINATION };
-        let value = Value::Ct { key, direction: Some(direction), len: mask.len() }.masked(mask);
-        let text = network(address, mask);
-        let text = text.strip_suffix(&format!("/{}", 8 * mask.len())).unwrap_or(&text);
-        let masked: Vec<_> = address.iter().zip(mask).map(|(byte, mask)| byte & mask).collect();
-        options.push((4 << nth, format!("--ct{name} {text}"), Test::equal(value, &masked)));
+        let (text, test) = masked_address(xt, 32 * nth, key, direction)?;
+        options.push((4 << nth, format!("--ct{name} {text}"), test));
     }
     for (nth, (name, direction)) in
         ends.into_iter().enumerate().filter(|(nth, _)| present & (256 << nth) != 0)

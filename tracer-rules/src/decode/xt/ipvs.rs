@@ -3,8 +3,8 @@
 use tracer_evidence::net::Direction;
 
 use super::Xt;
+use super::conntrack::masked_address;
 use crate::model::{Test, Value, ct};
-use crate::print::iptables::network;
 
 const PROPERTY: u8 = 1;
 const PROTOCOL: u8 = 1 << 1;
@@ -18,7 +18,6 @@ const CONTROL_PORT: u8 = 1 << 6;
 pub fn ipvs(xt: &mut Xt<'_>) -> Option<()> {
     let (inverted, present) = (xt.u8(38)?, xt.u8(39)?);
     let (has, negated) = (|flag| present & flag != 0, |flag| inverted & flag != 0);
-    let original = |key, len| Value::Ct { key, direction: Some(Direction::Request), len };
     if present == PROPERTY {
         xt.option(negated(PROPERTY), "--ipvs");
     }
@@ -28,16 +27,13 @@ pub fn ipvs(xt: &mut Xt<'_>) -> Option<()> {
         xt.condition(negated(PROTOCOL), format_args!("--vproto {protocol}"), test);
     }
     if has(ADDRESS) {
-        let (address, mask) = (xt.address_bytes(0)?, xt.address_bytes(16)?);
-        let text = network(address, mask);
-        let text = text.strip_suffix(&format!("/{}", 8 * mask.len())).unwrap_or(&text);
-        let masked: Vec<_> = address.iter().zip(mask).map(|(byte, mask)| byte & mask).collect();
-        let test = Test::equal(original(ct::DESTINATION, mask.len()).masked(mask), &masked);
+        let (text, test) = masked_address(xt, 0, ct::DESTINATION, Direction::Request)?;
         xt.condition(negated(ADDRESS), format_args!("--vaddr {text}"), test);
     }
     if has(PORT) {
         let port = xt.be16(32)?;
-        let test = Test::equal(original(ct::DESTINATION_PORT, 2), &port.to_be_bytes());
+        let value = Value::Ct { key: ct::DESTINATION_PORT, direction: Some(Direction::Request), len: 2 };
+        let test = Test::equal(value, &port.to_be_bytes());
         xt.condition(negated(PORT), format_args!("--vport {port}"), test);
     }
     xt.option_if(has(DIRECTION), if negated(DIRECTION) { "--vdir REPLY" } else { "--vdir ORIGINAL" });
