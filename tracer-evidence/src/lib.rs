@@ -8,6 +8,7 @@ pub mod change;
 pub mod cluster;
 pub mod dns;
 pub mod host;
+pub mod json;
 pub mod names;
 pub mod net;
 pub mod packet;

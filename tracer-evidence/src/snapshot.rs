@@ -5,12 +5,15 @@ use std::io::Read;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::json::{self, Excess};
 use crate::question::Question;
 use crate::request::{Answer, Request};
 
 /// The format that this release writes. It reads this one and all earlier ones.
 pub const VERSION: u32 = 1;
 pub const MAX_BYTES: usize = 32 << 20;
+/// More than real evidence has in `MAX_BYTES`.
+pub const MAX_VALUES: usize = 2_400_000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {
@@ -35,6 +38,10 @@ pub enum ReadError {
     Io(#[from] std::io::Error),
     #[error("it is larger than a snapshot's limit of {} MiB", MAX_BYTES >> 20)]
     TooLarge,
+    #[error(transparent)]
+    Excess(#[from] Excess),
+    #[error("it holds snapshots that hold snapshots, which no agent writes")]
+    Nested,
     #[error("it is empty")]
     Empty,
     #[error("it is not a snapshot; `tracer explain --save FILE` makes one")]
@@ -69,12 +76,25 @@ impl Snapshot {
         if !text.starts_with('{') {
             return Err(ReadError::NotASnapshot);
         }
+        json::check(text.as_bytes(), MAX_VALUES)?;
         let damaged = |error: serde_json::Error| ReadError::Damaged(error.to_string());
         match serde_json::from_str::<Header>(text).map_err(damaged)?.tracer_snapshot {
             None | Some(0) => Err(ReadError::NotASnapshot),
             Some(version) if version > VERSION => Err(ReadError::Newer(version)),
-            Some(_) => serde_json::from_str(text).map_err(damaged),
+            Some(_) => {
+                let snapshot: Self = serde_json::from_str(text).map_err(damaged)?;
+                let is_nested = snapshot.inner().any(|inner| inner.inner().next().is_some());
+                if is_nested { Err(ReadError::Nested) } else { Ok(snapshot) }
+            }
         }
+    }
+
+    /// The snapshots of past failures among its evidence.
+    fn inner(&self) -> impl Iterator<Item = &Self> {
+        self.evidence.iter().flat_map(|entry| match &entry.answer {
+            Ok(Answer::ListFailures(inner) | Answer::ListFailedLookups(inner)) => inner.as_slice(),
+            _ => &[],
+        })
     }
 }
 

@@ -70,6 +70,41 @@ fn a_bad_file_gets_its_fault() {
     }
 }
 
+/// The snapshot of a question about the past, with itself as the one failure on record, `depth` times over.
+fn nested(depth: usize) -> String {
+    let mut outer: serde_json::Value =
+        serde_json::from_slice(&fs::read(fixtures().join("v1/since.json")).unwrap()).unwrap();
+    let evidence = outer["evidence"].as_array_mut().unwrap();
+    evidence.retain(|entry| entry["request"].get("list-failures").is_some());
+    evidence.truncate(1);
+    evidence[0]["answer"]["Ok"]["list-failures"] = "INNER".into();
+    let outer = outer.to_string();
+    let (before, after) = outer.split_once("\"INNER\"").unwrap();
+    format!("{before}[").repeat(depth + 1) + &format!("]{after}").repeat(depth + 1)
+}
+
+#[test]
+fn a_snapshot_that_would_swell_is_refused_in_little_memory() {
+    let with = |extra: String| sample().replacen('{', &format!("{{\"extra\":{extra},"), 1);
+    let labels = r#"{"":""},"#.repeat(1 << 20);
+    for (content, fault) in [
+        (with("[".repeat(1 << 20) + &"]".repeat(1 << 20)), "128 levels"),
+        (with(format!("[{}0]", "0,".repeat(3 << 20))), "2400000 values"),
+        (sample().replacen("\"evidence\":[", &format!("\"evidence\":[{labels}"), 1), "600000 objects"),
+        (nested(2), "snapshots that hold snapshots"),
+        (nested(1000), "128 levels"),
+    ] {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, content).unwrap();
+        let capped = r#"ulimit -d 65536 && exec "$0" explain --from "$1""#;
+        let mut shell = Command::new("sh");
+        let output =
+            shell.args(["-c", capped, env!("CARGO_BIN_EXE_tracer")]).arg(file.path()).output().unwrap();
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(2) && said.contains(fault), "{}: {said}", output.status);
+    }
+}
+
 #[test]
 fn a_hostile_comment_stays_text() {
     let (_, text) = explain_bytes(sample().replace("ticket-208", r"\u001b[2J\nerror[forged]\u202e"));
