@@ -10,6 +10,7 @@ use rcgen::{
     KeyPair, KeyUsagePurpose,
 };
 use ring::digest::{SHA256, digest};
+use ring::hmac;
 use rustls::RootCertStore;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
@@ -34,6 +35,7 @@ pub struct Authority {
     issuer: Arc<Issuer<'static, KeyPair>>,
     pub(crate) roots: Arc<RootCertStore>,
     pub(crate) verifier: Arc<dyn ClientCertVerifier>,
+    pub(crate) knock_key: hmac::Key,
 }
 
 /// A node's certificate and its key.
@@ -80,7 +82,9 @@ impl Authority {
         let verifier = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider())
             .build()
             .map_err(Error::certificate)?;
-        Ok(Self { certificate_pem, issuer: Arc::new(Issuer::new(authority_params(), key)), roots, verifier })
+        let knock_key = hmac::Key::new(hmac::HMAC_SHA256, &key.serialize_der());
+        let issuer = Arc::new(Issuer::new(authority_params(), key));
+        Ok(Self { certificate_pem, issuer, roots, verifier, knock_key })
     }
 
     pub(crate) fn issue(&self, node: &str, now: SystemTime) -> Result<Leaf> {

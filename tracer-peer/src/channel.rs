@@ -5,13 +5,18 @@ use std::{fmt, io};
 use bytes::{Buf, BufMut, BytesMut};
 use futures::{SinkExt, StreamExt};
 use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, Error as _};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::codec::{Decoder, Encoder, Framed};
+use tracer_evidence::json::{self, Excess};
 
 use crate::error::{Error, Result};
 
 pub const MAX_FRAME_BYTES: usize = 8 << 20;
+pub const MAX_REQUEST_BYTES: usize = 1 << 20;
+/// These bound the memory that a message takes once it is parsed.
+const MAX_FRAME_VALUES: usize = 800_000;
+const MAX_REQUEST_VALUES: usize = 64_000;
 const HEADER_BYTES: usize = size_of::<u32>();
 
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -21,7 +26,14 @@ pub struct Channel(Framed<Box<dyn Stream>, Frames>);
 
 impl Channel {
     pub fn new(stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Self {
-        Self(Framed::new(Box::new(stream), Frames))
+        Self(Framed::new(Box::new(stream), Frames { only_requests: false }))
+    }
+
+    /// For the end that serves, which has many callers and is sent little.
+    #[must_use]
+    pub fn for_requests(mut self) -> Self {
+        self.0.codec_mut().only_requests = true;
+        self
     }
 
     /// Waits while the other end does not read. A message that is too large leaves the channel usable.
@@ -31,16 +43,25 @@ impl Channel {
     }
 
     /// The next message, or `None` once the other end has closed. Cancelling it loses nothing, and
-    /// [`Error::Malformed`] leaves the channel usable.
+    /// [`Error::Malformed`] and [`Error::Crowded`] leave the channel usable.
     pub async fn recv<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
         match self.0.next().await {
-            Some(Ok(frame)) => serde_json::from_slice(&frame).map(Some).map_err(Error::Malformed),
+            Some(Ok(frame)) => self.parse(&frame).map(Some),
             // A dropped TLS stream says no goodbye. The lengths show whether anything was cut off.
             Some(Err(Error::Io(cause))) if cause.kind() == io::ErrorKind::UnexpectedEof => {
                 if self.0.read_buffer().is_empty() { Ok(None) } else { Err(Error::Truncated) }
             }
             Some(Err(error)) => Err(error),
             None => Ok(None),
+        }
+    }
+
+    fn parse<T: DeserializeOwned>(&self, frame: &[u8]) -> Result<T> {
+        let max_values = if self.0.codec().only_requests { MAX_REQUEST_VALUES } else { MAX_FRAME_VALUES };
+        match json::check(frame, max_values) {
+            Ok(()) => serde_json::from_slice(frame).map_err(Error::Malformed),
+            Err(Excess::Depth) => Err(Error::Malformed(serde_json::Error::custom(Excess::Depth))),
+            Err(excess) => Err(Error::Crowded(excess)),
         }
     }
 }
@@ -52,7 +73,9 @@ impl fmt::Debug for Channel {
 }
 
 /// Unlike `LengthDelimitedCodec`, it takes memory only for bytes that have arrived.
-struct Frames;
+struct Frames {
+    only_requests: bool,
+}
 
 impl Decoder for Frames {
     type Item = BytesMut;
@@ -61,6 +84,9 @@ impl Decoder for Frames {
     fn decode(&mut self, buffer: &mut BytesMut) -> Result<Option<BytesMut>> {
         let Some(header) = buffer.first_chunk::<HEADER_BYTES>() else { return Ok(None) };
         let length = u32::from_be_bytes(*header) as usize;
+        if self.only_requests && length > MAX_REQUEST_BYTES {
+            return Err(Error::RequestTooLarge(length));
+        }
         if length > MAX_FRAME_BYTES {
             return Err(Error::TooLarge(length));
         }
@@ -127,6 +153,21 @@ mod tests {
         let mut channel = fed(&nested).await;
         assert!(matches!(channel.recv::<Value>().await, Err(Error::Malformed(_))));
         assert_eq!(channel.recv().await.unwrap(), Some(7));
+    }
+
+    #[tokio::test]
+    async fn a_request_has_less_room_than_an_answer() {
+        let framed = |text: String| [&(text.len() as u32).to_be_bytes(), text.as_bytes()].concat();
+        let crowded = framed(format!("[{}0]", r#"{"":0},"#.repeat(20_000)));
+        assert!(fed(&crowded).await.recv::<Value>().await.is_ok());
+        assert!(matches!(fed(&crowded).await.for_requests().recv::<Value>().await, Err(Error::Crowded(_))));
+        let long = (MAX_REQUEST_BYTES as u32 + 1).to_be_bytes();
+        assert!(matches!(
+            fed(&long).await.for_requests().recv::<Value>().await,
+            Err(Error::RequestTooLarge(_))
+        ));
+        let swelling = framed(format!("[{}0]", r#"{"":0},"#.repeat(MAX_FRAME_BYTES / 8)));
+        assert!(matches!(fed(&swelling).await.recv::<Value>().await, Err(Error::Crowded(_))));
     }
 
     #[tokio::test]

@@ -4,7 +4,9 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use crate::channel::MAX_FRAME_BYTES;
+use tracer_evidence::json::Excess;
+
+use crate::channel::{MAX_FRAME_BYTES, MAX_REQUEST_BYTES};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -27,6 +29,10 @@ pub enum Error {
     Handshake { address: SocketAddr, cause: io::Error },
     #[error("a message of {0} bytes is over the limit of {MAX_FRAME_BYTES}")]
     TooLarge(usize),
+    #[error("a request of {0} bytes is over the limit of {MAX_REQUEST_BYTES}")]
+    RequestTooLarge(usize),
+    #[error("a message is refused: {0}")]
+    Crowded(Excess),
     #[error("the connection closed in the middle of a message")]
     Truncated,
     #[error("a message is not understood, perhaps because the two ends differ in version: {0}")]

@@ -9,6 +9,7 @@ use rustls::{ClientConfig, ServerConfig};
 
 use crate::authority::{Authority, Leaf, RENEW_AFTER, provider};
 use crate::error::{Error, Result};
+use crate::knock::Knock;
 
 /// Clones share their certificate and their authority.
 #[derive(Clone)]
@@ -49,6 +50,14 @@ impl Identity {
             *current = Credentials::issue(current.authority.clone(), &self.node, now)?;
         }
         Ok(current.clone())
+    }
+
+    pub(crate) fn knock_on(&self, node: &str) -> Knock {
+        Knock::new(&self.lock().authority, node)
+    }
+
+    pub(crate) fn own_knock(&self) -> Knock {
+        self.knock_on(&self.node)
     }
 
     fn lock(&self) -> MutexGuard<'_, Credentials> {

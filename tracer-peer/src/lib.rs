@@ -8,12 +8,15 @@ mod channel;
 mod connect;
 mod error;
 mod identity;
+mod knock;
 mod listener;
+mod lobby;
 mod socket;
 
 pub use authority::Authority;
-pub use channel::{Channel, MAX_FRAME_BYTES};
+pub use channel::{Channel, MAX_FRAME_BYTES, MAX_REQUEST_BYTES};
 pub use connect::connect;
 pub use error::{Error, Result};
 pub use identity::Identity;
-pub use listener::{Listener, MAX_HANDSHAKES, MAX_HANDSHAKES_PER_SOURCE};
+pub use listener::Listener;
+pub use lobby::{MAX_HANDSHAKES, MAX_HANDSHAKES_PER_SOURCE};

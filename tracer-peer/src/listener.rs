@@ -1,20 +1,23 @@
 //! The peer port. Any pod can reach it, so a connection costs little until it has shown a certificate.
 
-use std::collections::{HashMap, VecDeque};
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::mpsc;
+use tokio::sync::{Mutex, mpsc};
 use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::{Interval, MissedTickBehavior};
 use tokio_rustls::TlsAcceptor;
 
 use crate::error::{Error, Result};
+use crate::lobby::{Caller, Lobby};
 use crate::{Channel, Identity, socket};
 
-pub const MAX_HANDSHAKES: usize = 256;
-pub const MAX_HANDSHAKES_PER_SOURCE: usize = 32;
+/// Callers that do not knock share 200 handshakes a second, since each costs a key exchange and a signature.
+const STRANGER_SPACING: Duration = Duration::from_millis(5);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Peers that have shown their certificate and wait for [`Listener::accept`].
 const MAX_WAITING: usize = 64;
@@ -64,8 +67,10 @@ impl Drop for Listener {
 }
 
 async fn admit(socket: TcpListener, identity: Identity, admitted: mpsc::Sender<Channel>) {
-    let mut tasks = JoinSet::new();
-    let mut open: VecDeque<(IpAddr, AbortHandle)> = VecDeque::new();
+    let mut pace = tokio::time::interval(STRANGER_SPACING);
+    pace.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let door = Arc::new(Door { identity, admitted, pace: Mutex::new(pace) });
+    let (mut tasks, mut lobby) = (JoinSet::new(), Lobby::default());
     loop {
         let (stream, source) = match socket.accept().await {
             Ok((stream, source)) => (stream, source.ip()),
@@ -76,70 +81,37 @@ async fn admit(socket: TcpListener, identity: Identity, admitted: mpsc::Sender<C
             }
         };
         while tasks.try_join_next().is_some() {}
-        open.retain(|(_, task)| !task.is_finished());
-        let sources = open.iter().map(|(source, _)| *source);
-        if let Some((_, task)) = to_evict(sources, source).and_then(|position| open.remove(position)) {
-            task.abort();
-            // Lets the aborted task close its socket before another is accepted.
-            tokio::task::yield_now().await;
-        }
-        let attempt =
-            tokio::time::timeout(HANDSHAKE_TIMEOUT, shake(stream, identity.clone(), admitted.clone()));
+        let has_knocked = Arc::<AtomicBool>::default();
+        let attempt = Arc::clone(&door).shake(stream, Arc::clone(&has_knocked));
         let task = tasks.spawn(async move {
-            if let Err(error) = attempt.await.unwrap_or_else(|late| Err(io::Error::from(late).into())) {
+            let ended = tokio::time::timeout(HANDSHAKE_TIMEOUT, attempt).await;
+            if let Err(error) = ended.unwrap_or_else(|late| Err(io::Error::from(late).into())) {
                 tracing::debug!(%source, %error, "turned a caller away from the peer port");
             }
         });
-        open.push_back((source, task));
+        lobby.enter(Caller { source, has_knocked, task });
+        // An evicted caller's socket is closed, and the agent's other work has its turn, before the next comes in.
+        tokio::task::yield_now().await;
     }
 }
 
-async fn shake(stream: TcpStream, identity: Identity, admitted: mpsc::Sender<Channel>) -> Result<()> {
-    let stream = TlsAcceptor::from(identity.credentials(SystemTime::now())?.server).accept(stream).await?;
-    // It fails only once the listener is gone, and then the peer is rightly dropped.
-    let _ = admitted.send(Channel::new(stream)).await;
-    Ok(())
+struct Door {
+    identity: Identity,
+    admitted: mpsc::Sender<Channel>,
+    pace: Mutex<Interval>,
 }
 
-/// Which of the open handshakes, oldest first, must make room for one from `newcomer`.
-///
-/// The oldest goes, and never the newcomer: pods are masqueraded to their node's address, so refusing that
-/// address would let one idle pod shut its node's agent out.
-fn to_evict(mut open: impl ExactSizeIterator<Item = IpAddr> + Clone, newcomer: IpAddr) -> Option<usize> {
-    if open.clone().filter(|source| *source == newcomer).count() >= MAX_HANDSHAKES_PER_SOURCE {
-        return open.position(|source| source == newcomer);
-    }
-    if open.len() < MAX_HANDSHAKES {
-        return None;
-    }
-    let mut counts = HashMap::<IpAddr, usize>::new();
-    for source in open.clone() {
-        *counts.entry(source).or_default() += 1;
-    }
-    let most = *counts.values().max()?;
-    open.position(|source| counts[&source] == most)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn source(number: usize) -> IpAddr {
-        Ipv6Addr::from_bits(number as u128).into()
-    }
-
-    #[test]
-    fn a_source_at_its_limit_loses_its_own_oldest() {
-        let open = [vec![source(1)], vec![source(2); MAX_HANDSHAKES_PER_SOURCE]].concat();
-        assert_eq!(to_evict(open.iter().copied(), source(2)), Some(1));
-        assert_eq!(to_evict(open.iter().copied(), source(1)), None);
-    }
-
-    #[test]
-    fn a_full_port_takes_from_the_busiest_source() {
-        let mut open: Vec<_> = (0..MAX_HANDSHAKES).map(source).collect();
-        assert_eq!(to_evict(open.iter().copied(), source(9999)), Some(0));
-        open[20] = source(10);
-        assert_eq!(to_evict(open.iter().copied(), source(9999)), Some(10));
+impl Door {
+    async fn shake(self: Arc<Self>, stream: TcpStream, has_knocked: Arc<AtomicBool>) -> Result<()> {
+        if self.identity.own_knock().is_heard_on(&stream).await? {
+            has_knocked.store(true, Ordering::Relaxed);
+        } else {
+            self.pace.lock().await.tick().await;
+        }
+        let acceptor = TlsAcceptor::from(self.identity.credentials(SystemTime::now())?.server);
+        let stream = acceptor.accept(stream).await?;
+        // It fails only once the listener is gone, and then the peer is rightly dropped.
+        let _ = self.admitted.send(Channel::new(stream)).await;
+        Ok(())
     }
 }

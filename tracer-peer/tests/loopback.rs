@@ -106,6 +106,34 @@ async fn idle_connections_do_not_shut_out_an_agent_at_the_same_address() {
 }
 
 #[tokio::test]
+async fn strangers_cannot_push_out_an_agent_whose_handshake_is_slow() {
+    let mut pair = pair();
+    let relay = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
+    let call = connect(&pair.client, SERVER, relay.local_addr().unwrap(), PATIENCE);
+    let address = pair.address;
+    // It holds the server's answer back until strangers at the same address have filled the port twice.
+    let slow_path = async move {
+        let (mut near, mut far) =
+            (relay.accept().await.unwrap().0, TcpStream::connect(address).await.unwrap());
+        let mut hello = [0; 2048];
+        let length = near.read(&mut hello).await.unwrap();
+        far.write_all(&hello[..length]).await.unwrap();
+        far.peek(&mut [0]).await.unwrap();
+        let mut strangers = Vec::new();
+        for _ in 0..2 * MAX_HANDSHAKES_PER_SOURCE {
+            strangers.push(TcpStream::connect(address).await.unwrap());
+        }
+        assert_eq!(strangers[MAX_HANDSHAKES_PER_SOURCE - 1].read(&mut [0]).await.unwrap(), 0);
+        tokio::io::copy_bidirectional(&mut near, &mut far).await.ok();
+    };
+    tokio::spawn(slow_path);
+    let mut client = call.await.unwrap();
+    client.send(&1).await.unwrap();
+    let mut server = tokio::time::timeout(PATIENCE, pair.listener.accept()).await.unwrap();
+    assert_eq!(server.recv().await.unwrap(), Some(1));
+}
+
+#[tokio::test]
 async fn a_silent_peer_times_out_and_a_taken_port_is_named() {
     let silent = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
     let (address, identity) = (silent.local_addr().unwrap(), pair().client);

@@ -134,7 +134,7 @@ impl Session {
         let Dial { actor, protocol, server, count, .. } = *ask;
         self.agent.may_probe(actor.netns)?;
         ensure!(
-            self.dials.lock().await.len() + count <= MAX_OPEN_DIALS,
+            self.dials.lock().await.len().saturating_add(count) <= MAX_OPEN_DIALS,
             "a question may send {MAX_OPEN_DIALS} probes from a node"
         );
         info!(

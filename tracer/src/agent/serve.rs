@@ -8,26 +8,27 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures::future::join_all;
+use serde::de::DeserializeOwned;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tracer_diagnose::words::printable;
 use tracer_evidence::question::{Pair, Subject};
 use tracer_evidence::snapshot::Entry;
-use tracer_peer::{Channel, Listener};
+use tracer_peer::{Channel, Error, Listener};
 use tracing::{debug, info, warn};
 
 use super::answer::Session;
 use super::gather::MAX_BATCH;
 use super::{Agent, tail};
-use crate::protocol::{Call, Command, Status};
+use crate::protocol::{Call, Command, Reply, Status};
 
 /// How many `explain`s run at once; more wait their turn.
 pub const MAX_EXPLAINS: usize = 8;
 static EXPLAINS: Semaphore = Semaphore::const_new(MAX_EXPLAINS);
 /// How many other agents are served at once; more wait in the port's queue.
 static CALLERS: Semaphore = Semaphore::const_new(256);
-/// A caller that asks nothing for this long is taken to be gone.
+/// A caller that asks nothing, or takes no answer, for this long is taken to be gone.
 const IDLE: Duration = Duration::from_secs(60);
 const RETRY: Duration = Duration::from_secs(1);
 
@@ -47,7 +48,7 @@ pub async fn commands(agent: &Arc<Agent>, socket: &Path) -> Result<()> {
         match listener.accept().await {
             // The file's mode is set only after it exists, so the caller is checked too.
             Ok((stream, _)) if stream.peer_cred().is_ok_and(|caller| caller.uid() == 0) => {
-                tokio::spawn(logged(command(Arc::clone(agent), Channel::new(stream))));
+                tokio::spawn(logged(command(Arc::clone(agent), Channel::new(stream).for_requests())));
             }
             Ok(_) => {}
             Err(error) => {
@@ -70,7 +71,7 @@ fn bind(socket: &Path) -> Result<UnixListener> {
 
 pub async fn peers(agent: &Arc<Agent>, listener: &mut Listener) {
     while let Ok(turn) = CALLERS.acquire().await {
-        let served = calls(Arc::clone(agent), listener.accept().await);
+        let served = calls(Arc::clone(agent), listener.accept().await.for_requests());
         tokio::spawn(async move {
             logged(served).await;
             drop(turn);
@@ -85,8 +86,34 @@ async fn logged(served: impl Future<Output = Result<()>>) {
     }
 }
 
+/// The caller's next message. One that breaks a limit is answered with that limit, and ends the connection.
+async fn next<T: DeserializeOwned>(channel: &mut Channel) -> Result<Option<T>> {
+    match timeout(IDLE, channel.recv()).await? {
+        Err(error @ (Error::RequestTooLarge(_) | Error::Crowded(_) | Error::Malformed(_))) => {
+            Err(refuse(channel, error.to_string()).await)
+        }
+        received => Ok(received?),
+    }
+}
+
+async fn refuse(channel: &mut Channel, why: String) -> anyhow::Error {
+    reply(channel, &Err(why.clone())).await.ok();
+    anyhow::Error::msg(why)
+}
+
+/// An answer that is too large fails alone.
+async fn reply(channel: &mut Channel, reply: &Reply) -> Result<()> {
+    let send = async {
+        match channel.send(reply).await {
+            Err(error @ Error::TooLarge(_)) => channel.send(&Reply::Err(error.to_string())).await,
+            sent => sent,
+        }
+    };
+    Ok(timeout(IDLE, send).await??)
+}
+
 async fn command(agent: Arc<Agent>, mut channel: Channel) -> Result<()> {
-    match timeout(IDLE, channel.recv()).await?? {
+    match next(&mut channel).await? {
         Some(Command::Explain(pair)) => explain(&agent, pair, &mut channel).await,
         Some(Command::Tail(subscription)) => {
             info!("asked to tail");
@@ -95,7 +122,7 @@ async fn command(agent: Arc<Agent>, mut channel: Channel) -> Result<()> {
         Some(Command::Ask { node, request }) => {
             let node = node.as_ref().unwrap_or(&agent.node);
             info!("asked for {request:?} of {}", printable(node));
-            Ok(channel.send(&agent.ask(node, *request).await).await?)
+            reply(&mut channel, &agent.ask(node, *request).await).await
         }
         Some(Command::Status) => {
             let version = env!("CARGO_PKG_VERSION").to_owned();
@@ -120,10 +147,12 @@ async fn explain(agent: &Arc<Agent>, pair: Pair, channel: &mut Channel) -> Resul
 
 async fn calls(agent: Arc<Agent>, mut channel: Channel) -> Result<()> {
     let session = Session::new(&agent);
-    while let Some(call) = timeout(IDLE, channel.recv()).await?? {
+    while let Some(call) = next(&mut channel).await? {
         match call {
+            Call::Gather(requests) if requests.len() > MAX_BATCH => {
+                return Err(refuse(&mut channel, format!("a batch may hold {MAX_BATCH} requests")).await);
+            }
             Call::Gather(requests) => {
-                ensure!(requests.len() <= MAX_BATCH, "a batch may hold {MAX_BATCH} requests");
                 let replies =
                     requests.into_iter().map(async |request| match serde_json::from_value(request) {
                         Ok(request) => session.answer(request).await,
@@ -132,8 +161,8 @@ async fn calls(agent: Arc<Agent>, mut channel: Channel) -> Result<()> {
                             env!("CARGO_PKG_VERSION")
                         )),
                     });
-                for reply in join_all(replies).await {
-                    channel.send(&reply).await?;
+                for answer in join_all(replies).await {
+                    reply(&mut channel, &answer).await?;
                 }
             }
             Call::Notice(failure) => agent.take_notice(*failure).await?,
