@@ -3,6 +3,8 @@
 use tracer_evidence::net::Direction;
 use tracer_evidence::packet::{Drop, Event, Segment, Sighting};
 
+use crate::drop_sites;
+
 const FIN_OR_RST: u8 = 0x01 | 0x04;
 
 /// The part of the kernel that dropped a packet.
@@ -14,6 +16,8 @@ pub enum Layer {
     NoSocket,
     /// A socket had no room for it.
     SocketFull,
+    /// A socket did not take it, and the kernel does not say why.
+    Socket,
     /// TCP's or UDP's own checks.
     Transport,
     Other,
@@ -21,6 +25,9 @@ pub enum Layer {
 
 /// Old kernels give no reason, so the function decides there.
 pub fn layer(drop: &Drop) -> Layer {
+    if let Some(layer) = drop_sites::layer(drop) {
+        return layer;
+    }
     let function = drop.function.as_deref().unwrap_or_default();
     let within = |prefixes: &[&str]| prefixes.iter().any(|prefix| function.starts_with(prefix));
     match drop.reason.as_deref().unwrap_or("NOT_SPECIFIED") {
@@ -121,7 +128,8 @@ pub fn meaning(drop: &Drop) -> (&'static str, &'static str) {
                 "delete that route (`ip route get` shows it)",
             )
         }
-        _ => ("the kernel discarded it", "check the routes, links and kernel log of that node"),
+        _ => drop_sites::meaning(drop)
+            .unwrap_or(("the kernel discarded it", "check the routes, links and kernel log of that node")),
     }
 }
 

@@ -6,6 +6,7 @@
 mod attempts;
 pub mod check;
 mod client;
+mod drop_sites;
 mod entrance;
 mod findings;
 mod inquiry;

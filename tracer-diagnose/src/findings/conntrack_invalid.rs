@@ -49,7 +49,7 @@ impl<'a> Unattached<'a> {
 
     /// Whether it was dropped only for want of an entry.
     pub fn is_disowned(&self) -> bool {
-        !self.as_seen.fates.is_empty() && self.as_valid.fates.is_empty()
+        !self.as_seen.fates.is_empty() && self.as_valid.is_evaluated && self.as_valid.fates.is_empty()
     }
 
     pub fn cite(&self) -> Vec<String> {

@@ -30,6 +30,7 @@ pub fn cause(case: Case, filtered: &Filtered) -> Step<Finding> {
             });
             firewall_fix::add(finding, case, filtered, rule, &site)?
         }
+        None if !filtered.is_evaluated => unread(case, filtered, &site, what),
         None if filtered.fates.is_empty() => unexplained(case, filtered, &site, what),
         None => one_of(case, filtered, &site, what),
     };
@@ -86,6 +87,15 @@ fn one_of(case: Case, filtered: &Filtered, site: &str, what: &str) -> Finding {
         .because_all(rules.iter().take(MAX_CANDIDATES).flat_map(|rule| rule_text::cite(rule)))
         .because_all((!assumed.is_empty()).then(|| format!("Which one depends on {assumed}, which cannot be evaluated.")))
         .fix(format!("{site}, repeat the call and see whose counter rises; then delete that rule or accept the traffic before it"))
+}
+
+fn unread(case: Case, filtered: &Filtered, site: &str, what: &str) -> Finding {
+    let title = format!("netfilter {site} drops {what}, and its rules could not be read");
+    Finding::error(Code::PacketDropped, case.journey.basis, title)
+        .because_all(filtered.drop.map(kernel::cite))
+        .fix(format!(
+            "ask again, or {site} read the rules with `nft list ruleset` and `iptables-legacy-save`"
+        ))
 }
 
 fn unexplained(case: Case, filtered: &Filtered, site: &str, what: &str) -> Finding {

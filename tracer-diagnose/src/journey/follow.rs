@@ -138,7 +138,7 @@ fn find_stops<'a>(inquiry: &Inquiry<'a>, client: &Client<'a>, journey: &mut Jour
     for (leg, (sighting, drop)) in request.into_iter().chain(reply.filter(|_| journey.answer.is_none())) {
         stops.push(match kernel::layer(drop) {
             Layer::Netfilter => Stop::Filtered(filtered(inquiry, client, leg, sighting, drop)?),
-            Layer::NoSocket | Layer::SocketFull | Layer::Transport
+            Layer::NoSocket | Layer::SocketFull | Layer::Socket | Layer::Transport
                 if sighting.direction == Direction::Request =>
             {
                 // A rule in a pod can send the packet to another socket than the node meant.
@@ -229,5 +229,12 @@ pub fn filtered<'a>(
     let evaluation = inquiry.ask(&leg.node, Evaluate { netns, packet })?;
     let fates = evaluation.iter().flat_map(|evaluation| &evaluation.fates);
     let fates = fates.filter(|fate| matches!(fate.end, End::Stopped { .. })).collect();
-    Ok(Filtered { node: leg.node.clone(), netns, direction, fates, drop: Some(drop) })
+    Ok(Filtered {
+        node: leg.node.clone(),
+        netns,
+        direction,
+        fates,
+        is_evaluated: evaluation.is_some(),
+        drop: Some(drop),
+    })
 }

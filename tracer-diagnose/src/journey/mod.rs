@@ -77,6 +77,8 @@ pub struct Filtered<'a> {
     pub direction: Direction,
     /// The rules that may have done so.
     pub fates: Vec<&'a Fate>,
+    /// Whether the rules could be read. If not, having no fate says nothing.
+    pub is_evaluated: bool,
     pub drop: Option<&'a Drop>,
 }
 

@@ -271,6 +271,7 @@ fn certain_stop<'a>(
     let stops = |fate: &&Fate| matches!(fate.end, End::Stopped { action, .. } if !matches!(action, Action::Queue { .. }));
     (!fates.is_empty() && fates.iter().all(stops)).then(|| {
         Stop::Filtered(Filtered {
+            is_evaluated: true,
             node: node.to_owned(),
             netns,
             direction: Direction::Request,
