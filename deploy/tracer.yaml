@@ -193,7 +193,7 @@ spec:
                 - SETUID # probe as the pod's user
                 - SETGID
                 - SYSLOG # name the kernel function that dropped a packet
-                # - SYS_RESOURCE # only before Linux 5.11, where maps count as locked memory
+                - SYS_RESOURCE # lift the limit on locked memory, which maps count against before Linux 5.11
             # With SYS_ADMIN, the runtime's profile allows bpf and setns.
             seccompProfile:
               type: RuntimeDefault

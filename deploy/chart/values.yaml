@@ -59,7 +59,7 @@ logLevel: info
 history:
   # The disk space for past failures on each node, in Mi or Gi.
   size: 32Mi
-# Before Linux 5.11, add SYS_RESOURCE: maps count as locked memory there.
+# Beyond those that docs/security.md lists.
 extraCapabilities: []
 extraEnv: []
 

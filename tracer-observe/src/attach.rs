@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::CString;
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixDatagram;
 
 use aya::Ebpf;
 use aya::programs::tc::{self, NlOptions, SchedClassifierLink, TcAttachOptions, TcHandle};
@@ -11,24 +12,23 @@ use aya::util::KernelVersion;
 use tracer_evidence::host::Link;
 use tracer_evidence::net::NetnsId;
 
-use crate::Hooks;
-use crate::clsact::{self, Qdisc};
+use crate::clsact::{HANDLE, HANDLE_ON_OWN_QDISC, Qdisc, Tc};
 use crate::error::root_cause;
 use crate::programs::{self, EGRESS, INGRESS};
+use crate::{Hooks, Mask, leftovers};
 
 const SIDES: [(&str, TcAttachType); 2] = [(INGRESS, TcAttachType::Ingress), (EGRESS, TcAttachType::Egress)];
-/// Far from the handles that other tools choose, so that they do not replace our filter.
-const HANDLE: TcHandle = TcHandle::new(0, 0x7ace);
 const FIRST_PRIORITY: u16 = 1;
 const ANY_PRIORITY: u16 = 0;
 
 pub struct Attachments {
     attached: HashMap<u32, Attachment>,
     hooks: Hooks,
-    /// Whether an earlier agent's filters have been looked for.
-    tidied: bool,
+    /// The interfaces whose qdisc a killed agent added. It is taken over, since a change of qdisc can lose packets.
+    inherited: Vec<u32>,
     has_tcx: bool,
     ebpf: Ebpf,
+    _claim: Option<UnixDatagram>,
 }
 
 struct Attachment {
@@ -41,29 +41,23 @@ struct Attachment {
 impl Drop for Attachment {
     fn drop(&mut self) {
         self.links.clear();
-        if self.added_qdisc
-            && let Err(error) = clsact::delete_if_unused(self.ifindex)
-        {
-            tracing::debug!("cannot remove the clsact qdisc of interface {}: {error}", self.ifindex);
+        if self.added_qdisc {
+            release_qdisc(self.ifindex);
         }
     }
 }
 
 impl Attachments {
-    pub fn new(ebpf: Ebpf, hooks: Hooks) -> Self {
-        let has_tcx = KernelVersion::current().is_ok_and(|version| version >= KernelVersion::new(6, 6, 0));
-        Self { attached: HashMap::new(), hooks, tidied: false, has_tcx, ebpf }
+    pub fn new(ebpf: Ebpf, hooks: Hooks, mask: Mask) -> Self {
+        let has_tcx =
+            !mask.tcx && KernelVersion::current().is_ok_and(|version| version >= KernelVersion::new(6, 6, 0));
+        let _claim = leftovers::claim().ok();
+        Self { attached: HashMap::new(), hooks, inherited: inherit(), has_tcx, ebpf, _claim }
     }
 
     /// Attaches to these links and to no others. Gives the names of those left alone, by the reason.
     pub fn update(&mut self, links: &[Link]) -> BTreeMap<String, Vec<String>> {
-        if self.hooks == Hooks::Tracepoints {
-            if !std::mem::replace(&mut self.tidied, true) && !self.has_tcx {
-                let here = links.iter().filter(|link| own_netns() == Some(link.netns));
-                here.for_each(|link| remove_stale_filters(&link.name));
-            }
-            return BTreeMap::new();
-        }
+        let links = if self.hooks == Hooks::Tracepoints { &[] } else { links };
         self.attached.retain(|&ifindex, _| links.iter().any(|link| link.index == ifindex));
         let mut left_alone = BTreeMap::<_, Vec<_>>::new();
         for link in links {
@@ -73,6 +67,7 @@ impl Attachments {
                 left_alone.entry(reason).or_default().push(link.name.clone());
             }
         }
+        self.inherited.drain(..).for_each(release_qdisc);
         left_alone
     }
 
@@ -87,10 +82,13 @@ impl Attachments {
         }
         let mut attachment = Attachment { ifindex: link.index, links: Vec::new(), added_qdisc: false };
         if !self.has_tcx {
-            attachment.added_qdisc = prepare_clsact(link)?;
+            let is_inherited = self.inherited.extract_if(.., |ifindex| *ifindex == link.index).count() > 0;
+            attachment.added_qdisc = prepare_clsact(link)? || is_inherited;
         }
+        let handle = TcHandle::new(0, if attachment.added_qdisc { HANDLE_ON_OWN_QDISC } else { HANDLE });
         for (program, side) in SIDES {
-            attachment.links.push(self.attach_side(&link.name, program, side).map_err(|it| root_cause(&it))?);
+            let attached = self.attach_side(&link.name, program, side, handle);
+            attachment.links.push(attached.map_err(|error| root_cause(&error))?);
         }
         self.attached.insert(link.index, attachment);
         Ok(())
@@ -101,11 +99,11 @@ impl Attachments {
         interface: &str,
         program: &str,
         side: TcAttachType,
+        handle: TcHandle,
     ) -> Result<SchedClassifierLink, ProgramError> {
         let program = programs::classifier(&mut self.ebpf, program)?;
         let mut attach = |options| program.attach_with_options(interface, side, options);
-        let filter =
-            |priority| TcAttachOptions::Netlink(NlOptions { priority, handle: HANDLE, classid: None });
+        let filter = |priority| TcAttachOptions::Netlink(NlOptions { priority, handle, classid: None });
         let id = if self.has_tcx {
             attach(TcAttachOptions::TcxOrder(LinkOrder::first()))?
         } else {
@@ -118,24 +116,33 @@ impl Attachments {
 
 /// Makes room for our filters. Says whether it added the qdisc.
 fn prepare_clsact(link: &Link) -> Result<bool, String> {
-    match clsact::qdisc(link.index).map_err(|error| error.to_string())? {
+    match Tc::open().and_then(|mut tc| tc.qdisc(link.index)).map_err(|error| error.to_string())? {
         Qdisc::Ingress => {
             Err("another tool's ingress qdisc is in the way; --hooks tracepoints needs none".into())
         }
         Qdisc::Missing => tc::qdisc_add_clsact(&link.name).map(|()| true).map_err(|error| root_cause(&error)),
-        Qdisc::Clsact => {
-            remove_stale_filters(&link.name);
-            Ok(false)
+        Qdisc::Clsact => Ok(false),
+    }
+}
+
+/// Removes a killed agent's filters. Gives the interfaces whose qdisc that agent had added.
+fn inherit() -> Vec<u32> {
+    match Tc::open().and_then(|mut tc| leftovers::sweep(&mut tc)) {
+        Ok((0, _)) => Vec::new(),
+        Ok((filters, own_qdiscs)) => {
+            tracing::info!("removed {filters} tc filters of an earlier agent");
+            own_qdiscs
+        }
+        Err(error) => {
+            tracing::warn!("cannot remove the tc filters of an earlier agent: {error}");
+            Vec::new()
         }
     }
 }
 
-/// Removes the filters of an agent that was killed. Unlike tcx links, they outlive their process.
-fn remove_stale_filters(interface: &str) {
-    for (program, side) in SIDES {
-        if tc::qdisc_detach_program(interface, side, program).is_ok() {
-            tracing::info!("removed an earlier agent's {program} from {interface}");
-        }
+fn release_qdisc(ifindex: u32) {
+    if let Err(error) = Tc::open().and_then(|mut tc| tc.delete_if_unused(ifindex)) {
+        tracing::debug!("cannot remove the clsact qdisc of interface {ifindex}: {error}");
     }
 }
 

@@ -3,6 +3,8 @@
 const MAGIC: u16 = 0xeb9f;
 /// How deep anonymous members, qualifiers and pointers may nest.
 const MAX_DEPTH: usize = 16;
+/// How many members one search looks at. Anonymous ones that hold each other would multiply without end.
+const MAX_MEMBERS: usize = 1 << 14;
 
 const INT: u32 = 1;
 const POINTER: u32 = 2;
@@ -104,17 +106,18 @@ impl<'a> Btf<'a> {
     }
 
     /// A member's offset in bits and its type, also from within anonymous structs and unions.
-    fn member(&self, owner: Type<'a>, name: &str, depth: usize) -> Option<(u32, u32)> {
+    fn member(&self, owner: Type<'a>, name: &str, depth: usize, budget: &mut usize) -> Option<(u32, u32)> {
         if depth > MAX_DEPTH || !matches!(owner.kind, STRUCT | UNION) {
             return None;
         }
-        owner.items.chunks_exact(12).find_map(|member| {
+        owner.items.chunks_exact(12).take(*budget).find_map(|member| {
+            *budget = budget.checked_sub(1)?;
             let (label, id) = (word(member, 0)?, word(member, 1)?);
             let bits = word(member, 2)? & if owner.flagged { 0xff_ffff } else { u32::MAX };
             if !self.is_named(label, "") {
                 return self.is_named(label, name).then_some((bits, id));
             }
-            let (inner, id) = self.member(self.underlying(id)?, name, depth + 1)?;
+            let (inner, id) = self.member(self.underlying(id)?, name, depth + 1, budget)?;
             Some((bits.checked_add(inner)?, id))
         })
     }
@@ -122,10 +125,11 @@ impl<'a> Btf<'a> {
     /// The offset in bits of a path such as `net.ns.inum`, which begins with a struct's name.
     pub fn bit_offset(&self, path: &str) -> Option<u32> {
         let (name, members) = path.split_once('.')?;
+        let mut budget = MAX_MEMBERS;
         self.named(STRUCT, name).find_map(|start| {
             let (mut owner, mut total) = (Some(start), 0_u32);
             for name in members.split('.') {
-                let (bits, id) = self.member(owner?, name, 0)?;
+                let (bits, id) = self.member(owner?, name, 0, &mut budget)?;
                 total = total.checked_add(bits)?;
                 owner = self.underlying(id);
             }
@@ -201,7 +205,10 @@ mod tests {
 
     #[test]
     fn a_struct_that_holds_itself_ends_the_search() {
-        let looped = file(&[1, STRUCT << 24 | 1, 4, 0, 1, 0], b"\0outer\0");
-        assert_eq!(Btf::default().with(&looped).unwrap().bit_offset("outer.leaf"), None);
+        for times in [1, 8] {
+            let types = [vec![1, STRUCT << 24 | times, 4], [0, 1, 0].repeat(times as usize)].concat();
+            let looped = file(&types, b"\0outer\0");
+            assert_eq!(Btf::default().with(&looped).unwrap().bit_offset("outer.leaf"), None);
+        }
     }
 }

@@ -1,92 +1,105 @@
-//! The few questions about the clsact qdisc that aya cannot ask. Kernels before 6.6 need them.
+//! The clsact qdisc and our filters on it, in the calling thread's namespace. Kernels before 6.6 need them.
 
-use std::fs::File;
-use std::io::{self, Read, Write};
-use std::os::fd::FromRawFd;
+use std::io;
+
+use tracer_host::netlink::{Attr, Message, Request, Socket, field};
+
+use crate::programs::{EGRESS, INGRESS};
+
+/// Far from the handles that other tools choose, so that they do not replace our filter.
+pub const HANDLE: u16 = 0x7ace;
+/// The handle of our filters on a qdisc that we added. It tells that to whoever tidies up after a `kill -9`.
+pub const HANDLE_ON_OWN_QDISC: u16 = 0x7acf;
 
 /// The parent of both `clsact` and `ingress`, of which a device can have only one.
 const INGRESS_PARENT: u32 = 0xffff_fff1;
 const FILTER_PARENTS: [u32; 2] = [0xffff_fff2, 0xffff_fff3];
-const MESSAGE_HEADER: usize = 16;
-const TC_HEADER: usize = 20;
-/// The largest batch that the kernel sends.
-const BUFFER_BYTES: usize = 32 * 1024;
-const TCA_KIND: u16 = 1;
+const TCA_BPF_NAME: u16 = 7;
 
-#[derive(PartialEq, Eq)]
+// A `tcmsg`, and its fields.
+const HEADER_LEN: usize = 20;
+const IFINDEX: usize = 4;
+const OWN_HANDLE: usize = 8;
+const PARENT: usize = 12;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Qdisc {
     Missing,
     Clsact,
     Ingress,
 }
 
-pub fn qdisc(ifindex: u32) -> io::Result<Qdisc> {
-    let qdiscs = request(libc::RTM_GETQDISC, libc::NLM_F_DUMP, ifindex, 0)?;
-    let is_ours = |body: &&Vec<u8>| word(body, 4) == Some(ifindex) && word(body, 12) == Some(INGRESS_PARENT);
-    Ok(match qdiscs.iter().find(is_ours) {
-        None => Qdisc::Missing,
-        Some(body) if kind(body) == Some(b"clsact\0") => Qdisc::Clsact,
-        Some(_) => Qdisc::Ingress,
-    })
+/// What an agent had left on one interface.
+pub struct Swept {
+    pub filters: usize,
+    pub had_added_qdisc: bool,
 }
 
-/// Deletes a clsact qdisc that we added, unless someone else has come to use it.
-pub fn delete_if_unused(ifindex: u32) -> io::Result<()> {
-    if qdisc(ifindex)? != Qdisc::Clsact {
-        return Ok(());
+pub struct Tc(Socket);
+
+impl Tc {
+    pub fn open() -> io::Result<Self> {
+        Socket::open(libc::NETLINK_ROUTE).map(Self)
     }
-    for parent in FILTER_PARENTS {
-        if !request(libc::RTM_GETTFILTER, libc::NLM_F_DUMP, ifindex, parent)?.is_empty() {
-            return Ok(());
-        }
+
+    /// The interfaces that have either qdisc.
+    pub fn qdiscs(&mut self) -> io::Result<Vec<(u32, Qdisc)>> {
+        self.0.dump(&request(libc::RTM_GETQDISC, 0, 0), |qdisc| {
+            let kind = if is_kind(qdisc, "clsact") { Qdisc::Clsact } else { Qdisc::Ingress };
+            (word(qdisc, PARENT)? == INGRESS_PARENT).then_some((word(qdisc, IFINDEX)?, kind))
+        })
     }
-    request(libc::RTM_DELQDISC, libc::NLM_F_ACK, ifindex, INGRESS_PARENT).map(drop)
-}
 
-fn word(bytes: &[u8], offset: usize) -> Option<u32> {
-    Some(u32::from_ne_bytes(*bytes.get(offset..)?.first_chunk()?))
-}
-
-fn half_word(bytes: &[u8], offset: usize) -> Option<u16> {
-    Some(u16::from_ne_bytes(*bytes.get(offset..)?.first_chunk()?))
-}
-
-/// The kernel puts the kind first among a qdisc's attributes.
-fn kind(body: &[u8]) -> Option<&[u8]> {
-    let attribute = body.get(TC_HEADER..)?;
-    attribute.get(4..half_word(attribute, 0)?.into()).filter(|_| half_word(attribute, 2) == Some(TCA_KIND))
-}
-
-/// Sends one `tcmsg`, and gives the bodies of the replies.
-fn request(kind: u16, flags: i32, ifindex: u32, parent: u32) -> io::Result<Vec<Vec<u8>>> {
-    // SAFETY: it takes no pointers.
-    let fd =
-        unsafe { libc::socket(libc::AF_NETLINK, libc::SOCK_RAW | libc::SOCK_CLOEXEC, libc::NETLINK_ROUTE) };
-    if fd < 0 {
-        return Err(io::Error::last_os_error());
+    pub fn qdisc(&mut self, ifindex: u32) -> io::Result<Qdisc> {
+        Ok(self.qdiscs()?.iter().find(|(index, _)| *index == ifindex).map_or(Qdisc::Missing, |found| found.1))
     }
-    // SAFETY: the descriptor is new, and nothing else owns it.
-    let mut socket = unsafe { File::from_raw_fd(fd) };
-    let mut message = ((MESSAGE_HEADER + TC_HEADER) as u32).to_ne_bytes().to_vec();
-    message.extend([kind, (libc::NLM_F_REQUEST | flags) as u16].into_iter().flat_map(u16::to_ne_bytes));
-    // The sequence number and port, then the family, interface, handle, parent and info.
-    message.extend([1, 0, 0, ifindex, 0, parent, 0].into_iter().flat_map(u32::to_ne_bytes));
-    socket.write_all(&message)?;
 
-    let (mut bodies, mut buffer) = (Vec::new(), vec![0; BUFFER_BYTES]);
-    loop {
-        let received = socket.read(&mut buffer)?;
-        let mut rest = &buffer[..received];
-        while let Some(length) = word(rest, 0) {
-            let body = rest.get(MESSAGE_HEADER..length as usize).ok_or(io::ErrorKind::InvalidData)?;
-            if let Some(libc::NLMSG_DONE | libc::NLMSG_ERROR) = half_word(rest, 4).map(i32::from) {
-                return match word(body, 0).unwrap_or(0).cast_signed() {
-                    0.. => Ok(bodies),
-                    errno => Err(io::Error::from_raw_os_error(-errno)),
-                };
+    /// Removes the filters that have both our name and our handle.
+    pub fn sweep(&mut self, ifindex: u32) -> io::Result<Swept> {
+        let mut swept = Swept { filters: 0, had_added_qdisc: false };
+        for parent in FILTER_PARENTS {
+            for (header, handle) in self.0.dump(&request(libc::RTM_GETTFILTER, ifindex, parent), ours)? {
+                self.0.request(&Request::new(libc::RTM_DELTFILTER, &header), |_| Some(()))?;
+                swept.filters += 1;
+                swept.had_added_qdisc |= handle == HANDLE_ON_OWN_QDISC;
             }
-            bodies.push(body.to_vec());
-            rest = rest.get((length as usize).next_multiple_of(4)..).unwrap_or_default();
         }
+        Ok(swept)
     }
+
+    /// Deletes a clsact qdisc that we added, unless someone else has come to use it. Says whether it did.
+    pub fn delete_if_unused(&mut self, ifindex: u32) -> io::Result<bool> {
+        if self.qdisc(ifindex)? != Qdisc::Clsact {
+            return Ok(false);
+        }
+        for parent in FILTER_PARENTS {
+            if !self.0.dump(&request(libc::RTM_GETTFILTER, ifindex, parent), |_| Some(()))?.is_empty() {
+                return Ok(false);
+            }
+        }
+        self.0.request(&request(libc::RTM_DELQDISC, ifindex, INGRESS_PARENT), |_| Some(())).map(|_| true)
+    }
+}
+
+fn request(kind: u16, ifindex: u32, parent: u32) -> Request {
+    Request::new(kind, [0, ifindex, 0, parent, 0].map(u32::to_ne_bytes).as_flattened())
+}
+
+fn word(message: Message<'_>, offset: usize) -> Option<u32> {
+    field(message.payload, offset).map(u32::from_ne_bytes)
+}
+
+fn is_kind(message: Message<'_>, kind: &str) -> bool {
+    message.attrs(HEADER_LEN).get(libc::TCA_KIND).is_some_and(|attr| attr.string() == kind)
+}
+
+/// The header that names one of our filters, and its handle.
+fn ours(filter: Message<'_>) -> Option<([u8; HEADER_LEN], u16)> {
+    let handle = u16::try_from(word(filter, OWN_HANDLE)?).ok()?;
+    let options = filter.attrs(HEADER_LEN).get(libc::TCA_OPTIONS)?.nested();
+    let name = options.get(TCA_BPF_NAME).map(Attr::string)?;
+    let is_ours = is_kind(filter, "bpf")
+        && [HANDLE, HANDLE_ON_OWN_QDISC].contains(&handle)
+        && [INGRESS, EGRESS].contains(&name.as_str());
+    is_ours.then_some((field(filter.payload, 0)?, handle))
 }

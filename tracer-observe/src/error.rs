@@ -1,5 +1,6 @@
 use std::io;
 
+use aya::util::KernelVersion;
 use tracer_common::limits::MAX_WATCHES;
 
 #[derive(Debug, thiserror::Error)]
@@ -9,6 +10,11 @@ pub enum Error {
          NET_ADMIN"
     )]
     NotPermitted,
+    #[error(
+        "not allowed to load eBPF programs: before Linux 5.11 their maps count as locked memory, so give the \
+         agent the capability SYS_RESOURCE, beside SYS_ADMIN and NET_ADMIN"
+    )]
+    LockedMemory,
     #[error(
         "cannot read the kernel's BTF at /sys/kernel/btf/vmlinux ({0}): mount /sys, and use Linux 5.10 or \
          later built with CONFIG_DEBUG_INFO_BTF=y"
@@ -27,8 +33,24 @@ impl Error {
         let denied = causes(&error)
             .filter_map(|cause| cause.downcast_ref::<io::Error>())
             .any(|cause| cause.raw_os_error() == Some(libc::EPERM));
-        if denied { Self::NotPermitted } else { Self::Kernel(root_cause(&error)) }
+        match denied {
+            true if is_short_of_locked_memory() => Self::LockedMemory,
+            true => Self::NotPermitted,
+            false => Self::Kernel(root_cause(&error)),
+        }
     }
+}
+
+/// aya lifts the limit where it matters, so one that still stands could not be lifted.
+fn is_short_of_locked_memory() -> bool {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
+    // SAFETY: the first call writes one `rlimit`, and the second takes nothing.
+    let user = unsafe {
+        libc::getrlimit(libc::RLIMIT_MEMLOCK, &raw mut limit);
+        libc::geteuid()
+    };
+    let is_old = KernelVersion::current().is_ok_and(|version| version < KernelVersion::new(5, 11, 0));
+    is_old && user == 0 && limit.rlim_cur != libc::RLIM_INFINITY
 }
 
 fn causes<'a>(

@@ -12,6 +12,13 @@ use crate::{Error, stalls};
 const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
 pub const CONNTRACK_BTF: &str = "/sys/kernel/btf/nf_conntrack";
 
+/// The features to do without, though the kernel has them.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Mask {
+    pub drop_reasons: bool,
+    pub tcx: bool,
+}
+
 pub struct Kernel {
     pub layout: Layout,
     /// `None` while conntrack is a module that is not loaded.
@@ -31,6 +38,15 @@ impl Kernel {
         let layout = layout(&btf, &reasons)?;
         let conntrack = conntrack(&btf).or_else(|| conntrack(&btf.with(&fs::read(CONNTRACK_BTF).ok()?)?));
         Ok(Self { layout, conntrack, reasons })
+    }
+
+    pub fn masked(mut self, mask: Mask) -> Self {
+        if mask.drop_reasons {
+            self.reasons.clear();
+            // The socket came later than the reason.
+            (self.layout.drop_reason_argument, self.layout.drop_socket_argument) = (ABSENT, ABSENT);
+        }
+        self
     }
 }
 
@@ -73,7 +89,8 @@ fn layout(btf: &Btf, reasons: &HashMap<u32, String>) -> Result<Layout, Error> {
         sk_uid: offset("sock.sk_uid")?,
         sk_err: offset("sock.sk_err")?,
         sk_max_ack_backlog: offset("sock.sk_max_ack_backlog")?,
-        sk_cgroup: optional("sock.sk_cgrp_data.cgroup"),
+        // Before 5.15 the word holds the pointer unless cgroup v1's network controllers use it. Then it matches none.
+        sk_cgroup: offset("sock.sk_cgrp_data.cgroup").unwrap_or_else(|_| optional("sock.sk_cgrp_data.val")),
         sk_source_v4: offset("sock_common.skc_rcv_saddr")?,
         sk_destination_v4: offset("sock_common.skc_daddr")?,
         sk_source_v6: optional("sock_common.skc_v6_rcv_saddr"),

@@ -11,6 +11,7 @@ mod folds;
 mod handshakes;
 mod history;
 mod layout;
+mod leftovers;
 mod losses;
 mod memory;
 mod observer;
@@ -25,6 +26,8 @@ mod watches;
 
 pub use dns::{DnsPacket, Overheard};
 pub use error::Error;
+pub use layout::Mask;
+pub use leftovers::{Removed, clean_up};
 pub use observer::{Hooks, Observer, WatchGuard};
 pub use queries::MAX_ATTEMPTS;
 pub use tracer_common::limits::MAX_WATCHES;

@@ -14,7 +14,7 @@ use tracer_evidence::net::{Flow, Protocol};
 use tracer_evidence::packet::{Attempt, Failure, Source, Trace, Watch};
 
 use crate::attach::Attachments;
-use crate::layout::Kernel;
+use crate::layout::{Kernel, Mask};
 use crate::state::State;
 use crate::{Error, Overheard, programs};
 
@@ -49,7 +49,12 @@ impl Observer {
     /// Loads the programs, which see nothing until [`set_topology`](Self::set_topology).
     /// It blocks, and must be called within a tokio runtime.
     pub fn start(hooks: Hooks) -> Result<(Self, Receiver<Failure>), Error> {
-        let kernel = Kernel::read()?;
+        Self::start_masked(hooks, Mask::default())
+    }
+
+    /// The same, as if the kernel lacked some features.
+    pub fn start_masked(hooks: Hooks, mask: Mask) -> Result<(Self, Receiver<Failure>), Error> {
+        let kernel = Kernel::read()?.masked(mask);
         let (mut ebpf, sources) = programs::load(hooks, &kernel.layout)?;
         #[cfg(feature = "debug-log")]
         programs::forward_log(&mut ebpf)?;
@@ -61,7 +66,10 @@ impl Observer {
         let (failures, watched) = (failures.map_err(Error::kernel)?, watched.map_err(Error::kernel)?);
         let state = Arc::new(Mutex::new(state));
         let reader = tokio::spawn(read(state.clone(), failures, watched));
-        Ok((Self { state, attachments: Mutex::new(Some(Attachments::new(ebpf, hooks))), reader }, receiver))
+        Ok((
+            Self { state, attachments: Mutex::new(Some(Attachments::new(ebpf, hooks, mask))), reader },
+            receiver,
+        ))
     }
 
     /// Makes the programs see these namespaces and no others, and attaches to their interfaces.

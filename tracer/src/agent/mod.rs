@@ -52,6 +52,16 @@ pub struct Options {
     /// Where packets are seen
     #[arg(long, env = "TRACER_HOOKS", value_enum, default_value = "tc", ignore_case = true)]
     hooks: Hooks,
+    /// Work as on an older kernel, which lacks these
+    #[arg(
+        long,
+        env = "TRACER_WITHOUT",
+        value_enum,
+        value_delimiter = ',',
+        ignore_case = true,
+        value_name = "FEATURES"
+    )]
+    without: Vec<Feature>,
     /// Whether `explain` may send probes from this node
     #[arg(long, env = "TRACER_PROBES", default_value = "true", action = ArgAction::Set, value_parser = BoolishValueParser::new(), value_name = "BOOL")]
     probes: bool,
@@ -75,6 +85,14 @@ enum Hooks {
     Tc,
     /// Tracepoints alone, with nothing on any interface
     Tracepoints,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Feature {
+    /// The reasons of drops, from Linux 5.17
+    DropReasons,
+    /// Links for tc programs, from Linux 6.6
+    Tcx,
 }
 
 struct Agent {
@@ -144,7 +162,11 @@ impl Agent {
             Hooks::Tc => tracer_observe::Hooks::Tc,
             Hooks::Tracepoints => tracer_observe::Hooks::Tracepoints,
         };
-        let (observer, seen) = match Observer::start(hooks) {
+        let mask = tracer_observe::Mask {
+            drop_reasons: options.without.contains(&Feature::DropReasons),
+            tcx: options.without.contains(&Feature::Tcx),
+        };
+        let (observer, seen) = match Observer::start_masked(hooks, mask) {
             Ok((observer, seen)) => (Ok(observer), Some(seen)),
             Err(error) => (Err(error.to_string()), None),
         };

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod check;
+mod cleanup;
 mod explain;
 mod status;
 mod tail;
@@ -46,6 +47,8 @@ enum Action {
     Status(status::Args),
     /// Watch this node and answer questions, as root
     Agent(agent::Options),
+    /// Remove the tc filters that a killed agent left on this node, as root
+    Cleanup,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
@@ -66,6 +69,7 @@ impl Cli {
                 Action::Check(args) => check::run(&self.socket, args).await,
                 Action::Status(args) => status::run(&self.socket, args).await.map(|()| 0),
                 Action::Agent(options) => agent::run(&self.socket, options).await.map(|()| 0),
+                Action::Cleanup => cleanup::run(&self.socket).map(|()| 0),
             }
         });
         // A lookup that still waits for a resolver must not hold up the exit.

@@ -1,0 +1,28 @@
+//! `tracer cleanup`, for a node whose agent was killed and will not start again.
+
+use std::io::{ErrorKind, Write};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+
+use anyhow::{Result, anyhow, ensure};
+use tracer_diagnose::words::count;
+use tracer_observe::Removed;
+
+const RUNNING: &str = "an agent runs on this node; stop it, and it removes its filters itself";
+
+pub fn run(socket: &Path) -> Result<()> {
+    // An agent of the first release shows itself only by its socket.
+    ensure!(UnixStream::connect(socket).is_err(), RUNNING);
+    let Removed { filters, qdiscs } = tracer_observe::clean_up().map_err(|error| match error.kind() {
+        ErrorKind::AddrInUse => anyhow!(RUNNING),
+        ErrorKind::PermissionDenied => {
+            anyhow!("removing tc filters needs root, with the capability NET_ADMIN")
+        }
+        _ => anyhow!("cannot remove the agent's tc filters: {error}"),
+    })?;
+    let said = match filters {
+        0 => "no agent left anything in this network namespace".to_owned(),
+        _ => format!("removed {} and {}", count(filters, "filter"), count(qdiscs, "qdisc")),
+    };
+    Ok(writeln!(std::io::stdout(), "{said}")?)
+}
