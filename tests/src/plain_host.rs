@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::cluster::agents::await_agent;
 use crate::host::{Daemon, Host};
@@ -64,6 +64,16 @@ impl PlainHost {
             self.host.spawn("agent", &format!("env -u KUBECONFIG tracer agent --standalone {flags}"))?,
         );
         await_agent(&self.host, agent)
+    }
+
+    /// Ends the agent with SIGKILL.
+    pub fn kill_agent(&mut self) -> Result<()> {
+        self.host.run(&format!("kill -KILL {}", self.agent_pid()?))?;
+        self.stop_agent()
+    }
+
+    pub fn agent_pid(&self) -> Result<u32> {
+        Ok(self.agent.as_ref().context("no agent runs")?.pid)
     }
 
     pub fn agent_log(&self) -> String {

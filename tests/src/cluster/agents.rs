@@ -46,7 +46,21 @@ impl Cluster {
         node.host.write(AGENT_KUBECONFIG, &control_plane::kubeconfig(text(&reply["status"]["token"])))
     }
 
+    /// Restarts one node's agent from another binary, or with further flags.
+    pub fn replace_agent(&self, node: &Node, binary: &Path, flags: &str) -> Result<()> {
+        node.agent.take().map_or(Ok(()), |old| node.host.stop(&old))?;
+        // A command may still run from the file.
+        node.host.run("rm /run/lab/bin/tracer")?;
+        node.host.install(binary, "tracer")?;
+        self.restart_agent_with(node, self.settings.hooks, flags)?;
+        await_agent(&node.host, &node.running_agent()?)
+    }
+
     fn restart_agent(&self, node: &Node, hooks: Hooks) -> Result<()> {
+        self.restart_agent_with(node, hooks, "")
+    }
+
+    fn restart_agent_with(&self, node: &Node, hooks: Hooks, flags: &str) -> Result<()> {
         let spec = self.agent_spec()?;
         let added = elements(&spec["containers"][0]["securityContext"]["capabilities"]["add"]);
         let capabilities: String =
@@ -56,7 +70,7 @@ impl Cluster {
         }
         let command = format!(
             "env KUBECONFIG={AGENT_KUBECONFIG} setpriv --bounding-set=-all{capabilities} \
-             tracer agent --node {} --hooks {}",
+             tracer agent --node {} --hooks {} {flags}",
             node.machine.name,
             spelling(&hooks)
         );

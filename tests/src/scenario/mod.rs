@@ -9,11 +9,12 @@ mod report;
 mod tail;
 
 use std::cell::{Cell, RefCell};
+use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use serde_json::json;
 
 pub use self::call::Call;
@@ -147,6 +148,13 @@ impl Scenario {
         }
         self.defer(|cluster| cluster.restart_agents(cluster.settings.hooks));
         self.cluster().restart_agents(hooks)
+    }
+
+    /// Runs a node's agent from this binary and with these further flags, until the mend.
+    pub fn use_agent(&self, node: Machine, binary: &Path, flags: &str) -> Result<()> {
+        let usual = tracer_binary().context("TRACER_BIN is not set")?;
+        self.defer(move |cluster| cluster.replace_agent(cluster.node(node), &usual, ""));
+        self.cluster().replace_agent(self.cluster().node(node), binary, flags)
     }
 
     /// Undoes the newest change to a host.

@@ -26,6 +26,11 @@ impl<'a> Tail<'a> {
         self.daemon.output().lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
     }
 
+    /// Waits for words of its own, such as which nodes it watches.
+    pub fn await_remark(&self, words: &str, seconds: u64) -> Result<()> {
+        self.daemon.await_output(words, seconds)
+    }
+
     /// Waits for a line with this code.
     pub fn await_code(&self, code: &str) -> Result<Value> {
         let line = wait::until(&format!("{code} in `tracer tail`"), 6, || {
