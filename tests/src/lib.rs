@@ -2,6 +2,7 @@
 
 pub mod addresses;
 pub mod app;
+pub mod bench;
 pub mod cluster;
 pub mod host;
 pub mod plain_host;

@@ -54,6 +54,10 @@ impl PlainHost {
         self.start_agent_with(binary, "")
     }
 
+    pub fn agent(&self) -> Result<&Daemon> {
+        self.agent.as_ref().context("no agent runs")
+    }
+
     pub fn stop_agent(&mut self) -> Result<()> {
         self.agent.take().map_or(Ok(()), |agent| self.host.stop(&agent))
     }
@@ -73,7 +77,7 @@ impl PlainHost {
     }
 
     pub fn agent_pid(&self) -> Result<u32> {
-        Ok(self.agent.as_ref().context("no agent runs")?.pid)
+        Ok(self.agent()?.pid)
     }
 
     pub fn agent_log(&self) -> String {

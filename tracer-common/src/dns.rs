@@ -7,7 +7,7 @@ use crate::tables::Spending;
 pub const PORT: u16 = 53;
 /// How much of a packet is copied, from its IP header on: a power of two.
 pub const CAPTURED_BYTES: usize = 1024;
-pub const RING_BYTES: u32 = 2 * 1024 * 1024;
+pub const RING_BYTES: u32 = 1024 * 1024;
 
 /// Queries and replies together.
 pub const fn packets_per_second(slot: u32) -> u32 {

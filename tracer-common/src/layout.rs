@@ -88,11 +88,17 @@ pub struct ConntrackLayout {
     pub original: u32,
     pub reply: u32,
     pub mark: u32,
-    // Within a tuple.
-    pub family: u32,
-    pub protocol: u32,
-    pub source: u32,
-    pub source_port: u32,
-    pub destination: u32,
-    pub destination_port: u32,
+}
+
+/// `struct nf_conntrack_tuple`, which is read whole. The agent checks this form against BTF.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Tuple {
+    pub source: [u32; 4],
+    pub source_port: u16,
+    pub family: u16,
+    pub destination: [u32; 4],
+    pub destination_port: u16,
+    pub protocol: u8,
+    pub direction: u8,
 }

@@ -29,6 +29,8 @@ pub const FOLDS_PER_SLOT: u32 = FAILURE_FOLDS + ROUTINE_FOLDS;
 pub const FOLDS: u32 = SLOTS * FOLDS_PER_SLOT;
 /// How long repeats of a reported failure are only counted.
 pub const FOLD_NANOS: u64 = 1_000_000_000;
+/// A storm's drops are counted unexamined for at most this long: 160 ms with the slowest tick.
+pub const SPELL_JIFFIES: u64 = 16;
 
 /// Distinct watches at one time.
 pub const MAX_WATCHES: u32 = 256;

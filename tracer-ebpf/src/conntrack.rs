@@ -1,13 +1,13 @@
 //! Reads a packet's own conntrack entry, which exists before the table has it.
 
-use tracer_common::layout::{ABSENT, ConntrackLayout};
-use tracer_common::packet::{Flow, Sighting, mapped, state};
+use tracer_common::layout::{ABSENT, Tuple};
+use tracer_common::packet::{Address, Flow, Sighting, mapped, state};
 
-use crate::kernel::{AF_INET, read};
+use crate::kernel::{AF_INET, mix, read};
 use crate::maps::CONNTRACK;
 
 /// The bits of `skb->_nfct` that hold `enum ip_conntrack_info`, which is part of the kernel's ABI.
-const INFO_BITS: u64 = 7;
+pub const INFO_BITS: u64 = 7;
 const IS_REPLY: u64 = 3;
 
 /// Fills in the sighting's conntrack entry and direction, if `nfct` is an entry of its protocol.
@@ -40,22 +40,34 @@ pub fn tuples(nfct: u64, original: &mut Flow, translated: &mut Flow) -> bool {
     let Some(layout) = CONNTRACK.get(0).filter(|layout| entry != 0 && layout.known != 0) else {
         return false;
     };
-    tuple(entry + u64::from(layout.original), layout, original);
-    tuple(entry + u64::from(layout.reply), layout, translated);
+    fill(original, read(entry, layout.original));
+    fill(translated, read(entry, layout.reply));
     *translated = translated.reversed();
     true
 }
 
+/// A hash of the address and port that an entry's client dialled; 0 if there is no entry.
+#[inline(never)]
+pub fn dialled(nfct: u64) -> u64 {
+    let entry = nfct & !INFO_BITS;
+    let Some(layout) = CONNTRACK.get(0).filter(|layout| entry != 0 && layout.known != 0) else { return 0 };
+    let tuple: Tuple = read(entry, layout.original);
+    let [high, low] = address(tuple.destination, tuple.family);
+    mix(mix(high, low), tuple.destination_port.into())
+}
+
+/// The programs are built for little-endian machines only.
 #[inline(always)]
-fn tuple(tuple: u64, layout: &ConntrackLayout, flow: &mut Flow) {
-    if read::<u16>(tuple, layout.family) == AF_INET {
-        flow.client = mapped(read(tuple, layout.source));
-        flow.server = mapped(read(tuple, layout.destination));
-    } else {
-        flow.client = read(tuple, layout.source);
-        flow.server = read(tuple, layout.destination);
-    }
-    flow.client_port = u16::from_be(read(tuple, layout.source_port));
-    flow.server_port = u16::from_be(read(tuple, layout.destination_port));
-    flow.protocol = read::<u8>(tuple, layout.protocol).into();
+fn address(words: [u32; 4], family: u16) -> Address {
+    let join = |first: u32, second: u32| u64::from(second) << 32 | u64::from(first);
+    if family == AF_INET { mapped(words[0]) } else { [join(words[0], words[1]), join(words[2], words[3])] }
+}
+
+#[inline(always)]
+fn fill(flow: &mut Flow, tuple: Tuple) {
+    flow.client = address(tuple.source, tuple.family);
+    flow.server = address(tuple.destination, tuple.family);
+    flow.client_port = u16::from_be(tuple.source_port);
+    flow.server_port = u16::from_be(tuple.destination_port);
+    flow.protocol = tuple.protocol.into();
 }

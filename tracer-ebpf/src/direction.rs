@@ -6,7 +6,7 @@ use crate::work::Work;
 use crate::{handshakes, watch};
 
 /// Where Linux's default range of client ports begins.
-const FIRST_EPHEMERAL_PORT: u16 = 32768;
+pub const FIRST_EPHEMERAL_PORT: u16 = 32768;
 
 /// Turns the sighting's flow so that it runs from client to server, and sets the flow as first seen.
 /// `toward` is the slot that the packet is heading for, as far as that is known.

@@ -1,5 +1,7 @@
 //! The kernel drops a packet, in the node's namespace or a pod's.
 
+use core::mem::MaybeUninit;
+
 use tracer_common::layout::{CLASSIFIED_REASONS, reason};
 use tracer_common::limits::{NODE_SLOT, WIDE_SLOTS};
 use tracer_common::packet::{Flow, NO_REASON, NO_UID, TCP, UDP, place, segment};
@@ -8,7 +10,7 @@ use tracer_common::tables::{Handshake, ORIGIN_BY_ADDRESS, ending};
 use crate::kernel::{self, LAYOUT, Skb, Socket, layout, read, volatile};
 use crate::notes::{self, Note};
 use crate::work::Work;
-use crate::{conntrack, direction, handshakes, maps, parse, report, sockets, tunnels, watch};
+use crate::{conntrack, direction, handshakes, maps, parse, report, sockets, tunnels, watch, words};
 
 const PACKET_BROADCAST: u8 = 1;
 const PACKET_MULTICAST: u8 = 2;
@@ -106,16 +108,18 @@ fn describe(work: &mut Work, skb: Skb) {
 /// A datagram dropped in a pod or a tunnel gets its direction and its first form from the node's conntrack entry.
 #[inline(never)]
 fn orient(work: &mut Work, skb: Skb, here: u32) {
-    let (mut original, mut translated) = (Flow::default(), Flow::default());
+    let mut flows = MaybeUninit::<[Flow; 2]>::uninit();
+    // SAFETY: they lie on the stack, and are made of integers.
+    let [original, translated] = unsafe { words::clear(flows.as_mut_ptr()) };
     let through_node = (here != NODE_SLOT || work.is_wrapped())
         && work.event.sighting.flow.protocol == UDP
-        && conntrack::tuples(Note::of(skb).conntrack(), &mut original, &mut translated);
+        && conntrack::tuples(Note::of(skb).conntrack(), original, translated);
     if through_node {
         let sighting = &work.event.sighting;
         let arrived = if work.is_tracked() { &sighting.conntrack.original } else { &sighting.flow };
         if translated.same(arrived) && !work.is_reply() {
             direction::set(work, false);
-            work.event.first = original;
+            work.event.first = *original;
             return;
         }
         if original.same(&sighting.flow.reversed()) {
@@ -141,7 +145,7 @@ fn is_routine(work: &Work) -> bool {
 fn count(work: &mut Work, here: u32) {
     let entry = attempt(work, here);
     if let Some(entry) = &entry {
-        work.event.first = entry.first;
+        words::copy(&mut work.event.first, &entry.first);
     }
     watch::report(work);
 
@@ -156,7 +160,7 @@ fn count(work: &mut Work, here: u32) {
     if work.event.routine != 0 {
         return report::aftermath(work, entry);
     }
-    entry.drop = work.event.sighting;
+    words::copy(&mut entry.drop, &work.event.sighting);
     if here == NODE_SLOT && work.is_tracked() && entry.left_at == 0 {
         handshakes::translate(entry, &work.event.sighting.conntrack.translated);
     }

@@ -14,7 +14,7 @@ use crate::tunnels;
 
 const ETHERNET_HEADER: usize = 14;
 /// Version 4 with no options.
-const PLAIN_IPV4: u8 = 0x45;
+pub const PLAIN_IPV4: u8 = 0x45;
 /// As much of a TCP header as reaches its flags.
 const TCP_PREFIX: usize = 14;
 const PROBED_PORT_BUCKETS: usize = 4096;
@@ -49,7 +49,7 @@ pub fn ingress(context: &TcContext) -> bool {
     // SAFETY: the context is a valid `__sk_buff`.
     Note::of_classifier(context).set_entered(unsafe { (*context.skb.skb).ifindex });
     let glance = glance_at_frame(context).with_dns(|ports| dns::in_frame(context.skb.skb, ports, true));
-    matters(glance, || {})
+    matters(glance, || Note::of_classifier(context).set_conntrack(0))
 }
 
 #[inline(always)]
@@ -69,7 +69,8 @@ pub fn receive(skb: Skb) -> bool {
     let Some(ifindex) = watched_interface(skb) else { return false };
     Note::of(skb).set_entered(ifindex);
     let header = skb.data();
-    matters(glance_at_header(header).with_dns(|ports| dns::at_header(skb, header, ports, true)), || {})
+    let glance = glance_at_header(header).with_dns(|ports| dns::at_header(skb, header, ports, true));
+    matters(glance, || Note::of(skb).set_conntrack(0))
 }
 
 #[inline(always)]
@@ -144,7 +145,7 @@ fn matters(glance: Glance, on_datagram: impl FnOnce()) -> bool {
 }
 
 #[inline(always)]
-fn is_any_watched() -> bool {
+pub fn is_any_watched() -> bool {
     SETTINGS.get(0).is_some_and(|settings| settings.tcp_watches | settings.udp_watches != 0)
 }
 

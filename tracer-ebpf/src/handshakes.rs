@@ -10,7 +10,7 @@ use tracer_common::tables::{Handshake, ending};
 
 use crate::kernel::{layout, mix};
 use crate::maps::{HANDSHAKES, element};
-use crate::sender;
+use crate::{sender, words};
 use crate::work::Work;
 
 const SHORTCUT_COUNT: u32 = 32768;
@@ -103,8 +103,8 @@ pub fn continued(work: &Work) -> Found {
 pub fn begin(work: &Work, slot: u32) -> Found {
     let flow = &work.event.first;
     let index = vacancy(flow, slot);
-    let entry = element(&HANDSHAKES, index)?;
-    *entry = Handshake::default();
+    // SAFETY: it is an element of an array, and made of integers.
+    let entry = unsafe { words::clear(HANDSHAKES.get_ptr_mut(index)?) };
     entry.first = *flow;
     entry.last = *flow;
     entry.started = work.event.sighting.at;

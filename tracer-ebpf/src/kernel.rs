@@ -42,10 +42,29 @@ pub fn read<T: Copy>(base: u64, offset: u32) -> T {
     }
 }
 
+/// Holds its own address, from the first use on.
+static mut ANCHOR: u64 = 0;
+
 /// A pointer as a plain number, on which the verifier allows any arithmetic.
+///
+/// It takes the distance between two pointers for a number, and also whatever is read from a map.
 #[inline(always)]
 pub fn address_of<T>(pointer: *const T) -> u64 {
-    read((&raw const pointer).expose_provenance() as u64, 0)
+    let (anchor, mut distance) = (&raw mut ANCHOR, pointer as u64);
+    // SAFETY: whoever writes the anchor writes the same word. The instruction subtracts two registers.
+    unsafe {
+        if anchor.read_volatile() == 0 {
+            anchor.write_volatile(anchor as u64);
+        }
+        core::arch::asm!("{0} -= {1}", inout(reg) distance, in(reg) anchor);
+        distance.wrapping_add(anchor.read_volatile())
+    }
+}
+
+/// Only for an argument that points to a structure.
+#[inline(always)]
+pub fn first_argument(context: &BtfTracePointContext) -> u64 {
+    address_of(context.arg::<u64>(0) as *const u8)
 }
 
 #[inline(always)]

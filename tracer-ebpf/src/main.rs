@@ -14,6 +14,7 @@ mod fast_path;
 mod handshakes;
 mod kernel;
 mod maps;
+mod node;
 mod notes;
 mod parse;
 mod passage;
@@ -21,15 +22,18 @@ mod report;
 mod sender;
 mod sockets;
 mod stalls;
+mod storm;
 mod tunnels;
 mod watch;
+mod words;
 mod work;
 
 use aya_ebpf::macros::{btf_tracepoint, classifier};
 use aya_ebpf::programs::{BtfTracePointContext, TcContext};
 use tracer_common::packet::place;
 
-use crate::kernel::{Skb, Socket, argument, layout};
+use crate::kernel::{Skb, Socket, argument, first_argument, layout};
+use crate::passage::Packet;
 use crate::work::{Program, Work};
 
 /// `TC_ACT_UNSPEC`, which is also `TCX_NEXT`: on to the next program, as if this one were not there.
@@ -40,8 +44,7 @@ fn tracer_ingress(context: TcContext) -> i32 {
     if fast_path::ingress(&context)
         && let Some(work) = Work::begin(Program::Ingress)
     {
-        let skb = Skb::of_classifier(&context);
-        passage::observe(work, skb, skb.network_header(), place::ENTERED);
+        passage::observe(work, Packet::of_classifier(&context), place::ENTERED);
     }
     CARRY_ON
 }
@@ -51,53 +54,69 @@ fn tracer_egress(context: TcContext) -> i32 {
     if fast_path::egress(&context)
         && let Some(work) = Work::begin(Program::Egress)
     {
-        let skb = Skb::of_classifier(&context);
-        passage::observe(work, skb, skb.network_header(), place::LEFT);
+        passage::observe(work, Packet::of_classifier(&context), place::LEFT);
     }
     CARRY_ON
 }
 
 #[btf_tracepoint(function = "netif_receive_skb")]
 fn tracer_receive(context: BtfTracePointContext) -> i32 {
-    let skb = Skb(argument(&context, 0));
+    let skb = Skb(first_argument(&context));
     // The kernel sets the network header's offset only after this tracepoint.
     if fast_path::receive(skb)
         && let Some(work) = Work::begin(Program::Ingress)
     {
-        passage::observe(work, skb, skb.data(), place::ENTERED);
+        passage::observe(work, Packet::at(skb, skb.data()), place::ENTERED);
     }
     0
 }
 
 #[btf_tracepoint(function = "net_dev_queue")]
 fn tracer_transmit(context: BtfTracePointContext) -> i32 {
-    let skb = Skb(argument(&context, 0));
+    let skb = Skb(first_argument(&context));
     if fast_path::transmit(skb)
         && let Some(work) = Work::begin(Program::Egress)
     {
-        passage::observe(work, skb, skb.network_header(), place::LEFT);
+        passage::observe(work, Packet::at(skb, skb.network_header()), place::LEFT);
     }
     0
 }
 
 #[btf_tracepoint(function = "kfree_skb")]
 fn tracer_drop(context: BtfTracePointContext) -> i32 {
-    let skb = Skb(argument(&context, 0));
-    if skb.is_ip()
-        && let Some(work) = Work::begin(Program::Drop)
+    if !storm::count(&context)
+        && let Some(work) = examine_drop(&context)
     {
-        let reason = kernel::optional_argument(&context, layout!(drop_reason_argument));
-        let receiver = kernel::optional_argument(&context, layout!(drop_socket_argument));
-        work.event.sighting.drop.location = argument(&context, 1);
-        work.event.sighting.drop.reason = reason.map_or(tracer_common::packet::NO_REASON, |it| it as u32);
-        drops::observe(work, skb, Socket(receiver.unwrap_or(0)));
+        storm::learn(work);
     }
     0
 }
 
+/// For a verifier that refuses the direct reads in `storm`.
+#[btf_tracepoint(function = "kfree_skb")]
+fn tracer_drop_all(context: BtfTracePointContext) -> i32 {
+    examine_drop(&context);
+    0
+}
+
+#[inline(always)]
+fn examine_drop(context: &BtfTracePointContext) -> Option<&'static Work> {
+    let skb = Skb(first_argument(context));
+    if !skb.is_ip() {
+        return None;
+    }
+    let work = Work::begin(Program::Drop)?;
+    let reason = kernel::optional_argument(context, layout!(drop_reason_argument));
+    let receiver = kernel::optional_argument(context, layout!(drop_socket_argument));
+    work.event.sighting.drop.location = argument(context, 1);
+    work.event.sighting.drop.reason = reason.map_or(tracer_common::packet::NO_REASON, |it| it as u32);
+    drops::observe(work, skb, Socket(receiver.unwrap_or(0)));
+    Some(work)
+}
+
 #[btf_tracepoint(function = "inet_sock_set_state")]
 fn tracer_state(context: BtfTracePointContext) -> i32 {
-    sockets::changed_state(Socket(argument(&context, 0)), context.arg(1), context.arg(2));
+    sockets::changed_state(Socket(first_argument(&context)), context.arg(1), context.arg(2));
     0
 }
 

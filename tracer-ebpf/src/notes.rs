@@ -11,7 +11,7 @@ use crate::maps;
 use crate::work::Work;
 
 const NOTE_BITS: u32 = 13;
-const LOOPBACK_IFINDEX: u32 = 1;
+pub const LOOPBACK_IFINDEX: u32 = 1;
 /// Noted in place of an interface for what the node's own sockets send.
 pub const FROM_NODE: u32 = 0;
 
@@ -63,7 +63,7 @@ impl Note {
     }
 
     #[inline(always)]
-    fn entered(self) -> Option<u32> {
+    pub fn entered(self) -> Option<u32> {
         let word = self.entry().entered;
         ((word >> 32) as u32 == self.tag).then_some(word as u32)
     }

@@ -1,21 +1,43 @@
 //! A packet enters or leaves the node by a pod's interface or an uplink.
 
+use aya_ebpf::programs::TcContext;
 use tracer_common::limits::{NODE_SLOT, WIDE_SLOTS};
 use tracer_common::packet::{TCP, place, segment};
 use tracer_common::tables::{Handshake, ending};
 
 use crate::handshakes::{self, MOMENT_NANOS};
-use crate::kernel::{self, Skb};
+use crate::kernel::{self, Skb, address_of};
 use crate::work::Work;
-use crate::{conntrack, direction, fast_path, maps, notes, parse, report, tunnels, watch};
+use crate::{conntrack, direction, fast_path, maps, node, notes, parse, report, storm, tunnels, watch};
+
+pub struct Packet {
+    skb: Skb,
+    ifindex: u32,
+    /// The address of its IP header, and of the end of its linear part.
+    header: u64,
+    end: u64,
+}
+
+impl Packet {
+    #[inline(always)]
+    pub fn of_classifier(context: &TcContext) -> Self {
+        let skb = Skb::of_classifier(context);
+        let header = skb.network_header();
+        // SAFETY: the context is a valid `__sk_buff`.
+        let ifindex = unsafe { kernel::volatile(&(*context.skb.skb).ifindex) };
+        Self { skb, ifindex, header, end: address_of(context.data_end() as *const u8) }
+    }
+
+    #[inline(always)]
+    pub fn at(skb: Skb, header: u64) -> Self {
+        Self { skb, ifindex: skb.device().ifindex(), header, end: skb.tail() }
+    }
+}
 
 #[inline(always)]
-pub fn observe(work: &mut Work, skb: Skb, header: u64, place: u16) {
-    let device = skb.device();
-    let ifindex = device.ifindex();
+pub fn observe(work: &mut Work, Packet { skb, ifindex, header, end }: Packet, place: u16) {
     let Some(interface) = maps::interface(ifindex) else { return };
     let may_be_tunnels = interface.slot < WIDE_SLOTS && (place == place::ENTERED || skb.in_ifindex() == 0);
-    let end = skb.tail();
     let header =
         if may_be_tunnels { tunnels::look_inside(&mut work.event.sighting, header, end) } else { header };
     if !parse::packet(&mut work.event.sighting, header, end) || work.kind() == segment::OTHER_TCP {
@@ -25,9 +47,8 @@ pub fn observe(work: &mut Work, skb: Skb, header: u64, place: u16) {
     sighting.at = kernel::now();
     sighting.place = place;
     sighting.ifindex = ifindex;
-    sighting.netns = device.netns();
-    // An interface takes its programs along when it is moved to another namespace.
-    if maps::namespace_slot(sighting.netns) != Some(NODE_SLOT) {
+    sighting.netns = node::netns_of(skb.device());
+    if sighting.netns == 0 {
         return;
     }
 
@@ -151,7 +172,7 @@ fn answer_left(work: &mut Work, client: u32) {
             work.event.origin = client;
             return report::lone(work, ending::ICMP);
         }
-        None if credible => {
+        None if credible && !storm::covers(client, work.event.first.server_port) => {
             let Some(entry) = handshakes::begin(work, client) else { return };
             entry
         }

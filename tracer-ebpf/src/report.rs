@@ -6,8 +6,8 @@ use tracer_common::tables::{Event, Handshake, ending};
 
 use crate::kernel::{add, layout, mix};
 use crate::maps::{ACCOUNTS, FAILURES, FOLDS, element};
-use crate::work::Work;
-use crate::{fast_path, sender};
+use crate::work::{Work, fate};
+use crate::{fast_path, sender, words};
 
 /// Reports that an attempt failed in this way, unless that is no news. Only its first failure counts.
 #[inline(never)]
@@ -26,7 +26,7 @@ pub fn attempt(work: &mut Work, entry: &mut Handshake, failure: u8) {
     describe(&mut work.event, entry);
     work.event.weight = (reported == 0).into();
     // Nobody but its client makes an attempt, so the client pays even when the answer tells of it.
-    fold(&mut work.event, entry.slot);
+    fold(work, entry.slot);
 }
 
 /// Reports a routine drop that follows an attempt, such as that of the reset that refused it.
@@ -35,7 +35,7 @@ pub fn aftermath(work: &mut Work, entry: &Handshake) {
     describe(&mut work.event, entry);
     work.event.ending = ending::DROPPED.into();
     work.event.weight = (entry.reported == 0).into();
-    fold(&mut work.event, work.source);
+    fold(work, work.source);
 }
 
 /// Reports a hairpin that worked. It is folded and paid for as routine, so it crowds out no failure.
@@ -44,7 +44,7 @@ pub fn hairpin(work: &mut Work, entry: &Handshake) {
     describe(&mut work.event, entry);
     work.event.routine = 1;
     work.event.weight = 1;
-    fold(&mut work.event, entry.slot);
+    fold(work, entry.slot);
 }
 
 /// Reports a failure that belongs to no handshake. The caller has set its origin.
@@ -56,15 +56,15 @@ pub fn lone(work: &mut Work, failure: u8) {
     work.event.started = work.event.sighting.at;
     work.event.ending = failure.into();
     work.event.weight = 1;
-    fold(&mut work.event, work.source);
+    fold(work, work.source);
 }
 
 #[inline(always)]
 fn describe(event: &mut Event, entry: &Handshake) {
-    event.first = entry.first;
+    words::copy(&mut event.first, &entry.first);
     event.started = entry.started;
-    event.answer = entry.answer;
-    event.sender = entry.sender;
+    words::copy(&mut event.answer, &entry.answer);
+    words::copy(&mut event.sender, &entry.sender);
     event.origin = entry.slot;
     event.ending = entry.ending.into();
 }
@@ -126,13 +126,16 @@ fn fold_index(event: &Event, slot: u32) -> u32 {
 }
 
 #[inline(never)]
-fn fold(event: &mut Event, slot: u32) {
+fn fold(work: &mut Work, slot: u32) {
+    work.payer = slot;
+    let event = &mut work.event;
     event.fold_key = fold_key(event);
     event.fold_index = fold_index(event, slot);
     let Some(fold) = element(&FOLDS, event.fold_index) else { return };
     let (now, weight) = (event.sighting.at, u64::from(event.weight));
     let repeat = fold.key == event.fold_key;
     if repeat && now < fold.reported_at + FOLD_NANOS {
+        work.fate = fate::FOLDED;
         return add(&mut fold.total, weight);
     }
 
@@ -142,10 +145,11 @@ fn fold(event: &mut Event, slot: u32) {
         return;
     }
     if !repeat && event.routine == 0 && !afford(slot, Budget::Failure, now) {
+        work.fate = fate::OVER_BUDGET;
         return add(&mut account.over_budget, weight);
     }
     let Some(mut room) = FAILURES.reserve::<Event>(0) else {
-        return add(&mut account.overflowed, weight);
+        return add(&mut account.overflowed, if event.routine == 0 { weight } else { 0 });
     };
     fold.key = event.fold_key;
     fold.reported_at = now;

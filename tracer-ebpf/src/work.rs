@@ -6,6 +6,7 @@ use tracer_common::packet::{segment, state};
 use tracer_common::tables::Event;
 
 use crate::kernel::Socket;
+use crate::words;
 
 /// One program can interrupt another, so each has a record of its own.
 #[derive(Clone, Copy)]
@@ -21,6 +22,12 @@ pub enum Program {
 #[map]
 static WORK: PerCpuArray<Work> = PerCpuArray::with_max_entries(Program::Reset as u32 + 1, 0);
 
+/// What became of a failure that got no report of its own.
+pub mod fate {
+    pub const FOLDED: u32 = 1;
+    pub const OVER_BUDGET: u32 = 2;
+}
+
 #[repr(C)]
 pub struct Work {
     pub event: Event,
@@ -30,17 +37,17 @@ pub struct Work {
     pub source: u32,
     /// The interface by which it entered the node, or 0.
     pub source_ifindex: u32,
+    /// One of [`fate`], or 0.
+    pub fate: u32,
+    /// The slot that its failure was charged to.
+    pub payer: u32,
 }
 
 impl Work {
     #[inline(always)]
     pub fn begin(program: Program) -> Option<&'static mut Self> {
         // SAFETY: only this program uses this element on this CPU, and it is made of integers.
-        unsafe {
-            let work = WORK.get_ptr_mut(program as u32)?;
-            work.write_bytes(0, 1);
-            Some(&mut *work)
-        }
+        Some(unsafe { words::clear(WORK.get_ptr_mut(program as u32)?) })
     }
 
     #[inline(always)]

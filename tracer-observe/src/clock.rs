@@ -25,6 +25,10 @@ impl Clock {
     pub fn time(&self, monotonic: u64) -> Timestamp {
         Timestamp::from_nanosecond(self.offset + i128::from(monotonic)).unwrap_or_default()
     }
+
+    pub fn monotonic_at(&self, time: Timestamp) -> u64 {
+        u64::try_from(time.as_nanosecond() - self.offset).unwrap_or_default()
+    }
 }
 
 /// Now, in nanoseconds, as `bpf_ktime_get_ns` counts.

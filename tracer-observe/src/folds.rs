@@ -5,11 +5,12 @@
 
 use std::collections::HashMap;
 
-use tracer_common::limits::{FOLD_NANOS, FOLDS};
+use tracer_common::limits::{FOLD_NANOS, FOLDS, SPELL_JIFFIES};
 use tracer_common::tables::{Event, Fold};
 
-/// Lets a storm's next report come before the reading, which then is not needed.
-const GRACE_NANOS: u64 = 50_000_000;
+/// Outlasts the spell in which a storm's drops are added with no look at the clock.
+const GRACE_NANOS: u64 = (SPELL_JIFFIES + 4) * LONGEST_JIFFY_NANOS;
+const LONGEST_JIFFY_NANOS: u64 = 10_000_000;
 
 /// A report and the number of failures that it stands for.
 pub struct Tally {
@@ -50,6 +51,11 @@ impl Folds {
     fn remainder(&mut self, event: Event, total: u64) -> Option<Tally> {
         let count = self.advance(event.fold_index, total);
         (count > 0).then_some(Tally { event, count, folded: true })
+    }
+
+    /// Whether a sweep may still find something.
+    pub fn is_counting(&self) -> bool {
+        !self.open.is_empty()
     }
 
     /// Collects the repeats of the entries whose second is over.

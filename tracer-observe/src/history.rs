@@ -48,6 +48,11 @@ impl History {
         records.push_back(record);
     }
 
+    pub fn has_drop_of(&self, failure: &Failure) -> bool {
+        let records = self.origins.get(&failure.attempt.origin);
+        records.is_some_and(|records| records.iter().any(|record| record.failure.drop == failure.drop))
+    }
+
     pub fn expire(&mut self, now: u64) {
         self.origins.retain(|_, records| {
             while records.pop_front_if(|oldest| oldest.at + RETENTION_NANOS < now).is_some() {}

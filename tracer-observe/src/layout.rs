@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
+use std::mem::offset_of;
 use std::{fs, io};
 
-use tracer_common::layout::{ABSENT, CLASSIFIED_REASONS, ConntrackLayout, Layout, reason};
+use tracer_common::layout::{ABSENT, CLASSIFIED_REASONS, ConntrackLayout, Layout, Tuple, reason};
 
 use crate::btf::Btf;
 use crate::{Error, stalls};
@@ -114,17 +115,22 @@ fn layout(btf: &Btf, reasons: &HashMap<u32, String>) -> Result<Layout, Error> {
 fn conntrack(btf: &Btf) -> Option<ConntrackLayout> {
     let offset = |path: &str| btf.bit_offset(path).map(|bits| bits / 8);
     let original = offset("nf_conn.tuplehash")? + offset("nf_conntrack_tuple_hash.tuple")?;
+    let tuple = [
+        ("src.u3", offset_of!(Tuple, source)),
+        ("src.u", offset_of!(Tuple, source_port)),
+        ("src.l3num", offset_of!(Tuple, family)),
+        ("dst.u3", offset_of!(Tuple, destination)),
+        ("dst.u", offset_of!(Tuple, destination_port)),
+        ("dst.protonum", offset_of!(Tuple, protocol)),
+    ];
+    if tuple.iter().any(|&(path, ours)| offset(&format!("nf_conntrack_tuple.{path}")) != Some(ours as u32)) {
+        return None;
+    }
     Some(ConntrackLayout {
         known: 1,
         original,
         reply: original + btf.size("nf_conntrack_tuple_hash")?,
         mark: offset("nf_conn.mark").unwrap_or(ABSENT),
-        family: offset("nf_conntrack_tuple.src.l3num")?,
-        protocol: offset("nf_conntrack_tuple.dst.protonum")?,
-        source: offset("nf_conntrack_tuple.src.u3")?,
-        source_port: offset("nf_conntrack_tuple.src.u")?,
-        destination: offset("nf_conntrack_tuple.dst.u3")?,
-        destination_port: offset("nf_conntrack_tuple.dst.u")?,
     })
 }
 

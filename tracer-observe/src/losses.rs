@@ -1,10 +1,12 @@
 //! Counts the failures that got no report.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
 
 use aya::maps::{Array, MapData};
-use tracer_common::limits::SLOTS;
+use tracer_common::limits::{SLOTS, STRAY_SLOT};
 use tracer_common::tables::Account;
+use tracer_evidence::packet::Origin;
 
 use crate::roster::Roster;
 
@@ -18,6 +20,8 @@ pub struct Losses {
     pub read_at: u64,
     /// By what happened to them: how many, and when last.
     recent: BTreeMap<String, (u64, u64)>,
+    /// By their origin: how many the agent has not yet been told of, and when the last was.
+    untold: HashMap<Origin, (u64, u64)>,
 }
 
 impl Losses {
@@ -27,36 +31,46 @@ impl Losses {
             known: vec![Account::default(); SLOTS as usize],
             read_at: 0,
             recent: BTreeMap::new(),
+            untold: HashMap::new(),
         }
     }
 
-    pub fn add(&mut self, fate: String, count: u64, now: u64) {
-        if count > 0 {
-            let (total, last) = self.recent.entry(fate).or_default();
+    pub fn add(&mut self, origin: Option<&Origin>, fate: String, count: u64, now: u64) {
+        let of_origin = origin.map(|origin| self.untold.entry(origin.clone()).or_default());
+        for (total, last) in of_origin.into_iter().chain([self.recent.entry(fate).or_default()]) {
             (*total, *last) = (*total + count, now);
         }
     }
 
     pub fn update(&mut self, roster: &Roster, now: u64) {
         self.read_at = now;
-        for slot in 0..SLOTS {
+        let tenants = roster.tenants().map(|(origin, tenancy)| (Some(origin), tenancy.slot));
+        for (origin, slot) in tenants.chain([(None, STRAY_SLOT)]) {
             let Ok(account) = self.accounts.get(&slot, 0) else { continue };
             let before = std::mem::replace(&mut self.known[slot as usize], account);
             let over_budget = account.over_budget.saturating_sub(before.over_budget);
             if over_budget > 0 {
-                self.add(format!("from {} were over its budget", roster.describe(slot)), over_budget, now);
+                let fate = format!("from {} were over its budget", roster.describe(slot));
+                self.add(origin, fate, over_budget, now);
             }
-            self.add(
-                "found the ring buffer full".into(),
-                account.overflowed.saturating_sub(before.overflowed),
-                now,
-            );
+            let overflowed = account.overflowed.saturating_sub(before.overflowed);
+            if overflowed > 0 {
+                self.add(origin, "found the ring buffer full".into(), overflowed, now);
+            }
         }
         self.recent.retain(|_, (_, last)| now < *last + MEMORY_NANOS);
+        self.untold.retain(|_, (_, last)| now < *last + MEMORY_NANOS);
+    }
+
+    pub fn take_untold(&mut self) -> Vec<(Origin, u64)> {
+        self.untold.drain().map(|(origin, (count, _))| (origin, count)).collect()
     }
 
     /// Each as a clause, such as `12 found the ring buffer full`.
     pub fn recent(&self) -> Vec<String> {
-        self.recent.iter().map(|(fate, (count, _))| format!("{count} {fate}")).collect()
+        // Only the first few are shown. A full buffer can cost any pod a report, so that comes first.
+        let mut all: Vec<_> = self.recent.iter().collect();
+        all.sort_by_key(|(fate, (count, _))| (!fate.ends_with("full"), Reverse(*count)));
+        all.into_iter().map(|(fate, (count, _))| format!("{count} {fate}")).collect()
     }
 }

@@ -8,10 +8,10 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::mpsc::{self, Receiver};
 use tokio::task::JoinHandle;
-use tokio::time::MissedTickBehavior;
+use tokio::time::{Instant, sleep_until};
 use tracer_evidence::host::Topology;
 use tracer_evidence::net::{Flow, Protocol};
-use tracer_evidence::packet::{Attempt, Failure, Source, Trace, Watch};
+use tracer_evidence::packet::{Attempt, Failure, Origin, Source, Trace, Watch};
 
 use crate::attach::Attachments;
 use crate::layout::{Kernel, Mask};
@@ -20,6 +20,8 @@ use crate::{Error, Overheard, programs};
 
 const QUEUED_FAILURES: usize = 4096;
 const TICK: Duration = Duration::from_millis(250);
+/// While the kernel counts no repeats.
+const IDLE_TICK: Duration = Duration::from_secs(1);
 
 /// Where packets are seen as they enter and leave the node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +82,7 @@ impl Observer {
             let mut state = lock(&self.state);
             // What is waiting must be named as things were.
             state.drain();
+            state.read_losses();
             state.decoder.roster.update(topology)
         };
         let left_alone = attachments.update(&links);
@@ -110,6 +113,11 @@ impl Observer {
         })
     }
 
+    /// Lets [`trace`](Self::trace) find this failure's drop again, if newer ones have pushed it out.
+    pub fn recall(&self, failure: &Failure) {
+        lock(&self.state).recall(failure);
+    }
+
     /// Recent attempts on this server as it was first seen here, newest first.
     pub fn attempts(&self, protocol: Protocol, server: SocketAddr, since: Timestamp) -> Vec<Attempt> {
         lock(&self.state).attempts(protocol, canonical(server), since)
@@ -136,6 +144,13 @@ impl Observer {
         lock(&self.state).sources()
     }
 
+    /// How many of each origin's failures have been counted since the last call, but are in no report.
+    pub fn unreported(&self) -> Vec<(Origin, u64)> {
+        let mut state = lock(&self.state);
+        state.read_losses();
+        state.losses.take_untold()
+    }
+
     /// Detaches and unloads every program. Dropping the observer does the same.
     pub fn stop(&self) {
         self.reader.abort();
@@ -158,13 +173,16 @@ impl Drop for WatchGuard {
 }
 
 async fn read(state: Arc<Mutex<State>>, failures: AsyncFd<OwnedFd>, watched: AsyncFd<OwnedFd>) {
-    let mut ticks = tokio::time::interval(TICK);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut ticked = Instant::now();
     loop {
+        let pause = if lock(&state).is_counting() { TICK } else { IDLE_TICK };
         tokio::select! {
             Ok(mut ready) = failures.readable() => ready.clear_ready(),
             Ok(mut ready) = watched.readable() => ready.clear_ready(),
-            _ = ticks.tick() => lock(&state).tick(),
+            () = sleep_until(ticked + pause) => {
+                lock(&state).tick();
+                ticked = Instant::now();
+            }
         }
         lock(&state).drain();
     }

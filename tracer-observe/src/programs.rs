@@ -14,6 +14,10 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/tr
 pub const INGRESS: &str = "tracer_ingress";
 pub const EGRESS: &str = "tracer_egress";
 
+const DROP: &str = "tracer_drop";
+/// The same, but it examines every drop of a storm.
+const PLAIN_DROP: &str = "tracer_drop_all";
+
 const ENTERING: &str = "packets that enter the node";
 const LEAVING: &str = "packets that leave the node";
 
@@ -21,7 +25,7 @@ const LEAVING: &str = "packets that leave the node";
 type Hook = (&'static str, Option<&'static str>, &'static str);
 
 const ALWAYS: [Hook; 4] = [
-    ("tracer_drop", Some("kfree_skb"), "drops"),
+    (DROP, Some("kfree_skb"), "drops"),
     ("tracer_state", Some("inet_sock_set_state"), "clients that give up"),
     (
         "tracer_retry",
@@ -65,8 +69,18 @@ pub fn load(hooks: Hooks, layout: &Layout) -> Result<(Ebpf, Vec<Source>), Error>
 fn start(ebpf: &mut Ebpf, btf: &Btf, name: &str, tracepoint: Option<&str>) -> Result<(), ProgramError> {
     let Some(tracepoint) = tracepoint else { return classifier(ebpf, name)?.load() };
     let program: &mut BtfTracePoint = ebpf.program_mut(name).ok_or(ProgramError::NotLoaded)?.try_into()?;
-    program.load(tracepoint, btf)?;
-    program.attach().map(drop)
+    match program.load(tracepoint, btf) {
+        Err(error) if name == DROP => {
+            tracing::debug!("{name} was refused: {error}");
+            start(ebpf, btf, PLAIN_DROP, Some(tracepoint))?;
+            tracing::warn!(
+                "drop storms cost more here: the kernel refused their shortcut ({})",
+                root_cause(&error)
+            );
+            Ok(())
+        }
+        loaded => loaded.and_then(|()| program.attach().map(drop)),
+    }
 }
 
 pub fn classifier<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut SchedClassifier, ProgramError> {

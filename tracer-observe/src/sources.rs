@@ -3,7 +3,6 @@
 use tracer_common::limits::NARROW_SLOTS;
 use tracer_evidence::packet::Source;
 
-use crate::clock;
 use crate::state::State;
 
 /// How many names one sentence lists.
@@ -25,7 +24,7 @@ impl State {
 
     pub fn sources(&mut self) -> Vec<Source> {
         self.find_conntrack();
-        self.losses.update(&self.decoder.roster, clock::monotonic());
+        self.read_losses();
         let others = [
             ("interfaces", self.interfaces_problem()),
             ("pods", self.pods_problem()),

@@ -110,10 +110,19 @@ impl State {
         self.decoder.clock.adjust();
         self.find_conntrack();
         if now > self.losses.read_at + ACCOUNTING_INTERVAL_NANOS {
-            self.losses.update(&self.decoder.roster, now);
+            self.read_losses();
             self.history.expire(now);
             self.watches.expire(now);
         }
+    }
+
+    /// Whether the kernel may be counting repeats, which only a tick collects.
+    pub fn is_counting(&self) -> bool {
+        self.folds.is_counting()
+    }
+
+    pub fn read_losses(&mut self) {
+        self.losses.update(&self.decoder.roster, clock::monotonic());
     }
 
     /// Picks up conntrack's offsets if its module has been loaded since the start.
@@ -133,21 +142,35 @@ impl State {
         self.conntrack_unreadable || (self.unset_conntrack.is_some() && loaded())
     }
 
+    pub fn recall(&mut self, failure: &Failure) {
+        if let Some(drop) = failure.drop.as_ref().filter(|_| !self.history.has_drop_of(failure)) {
+            let at = self.decoder.clock.monotonic_at(drop.at);
+            // Its time serves as a key that no other record has.
+            self.keep(Record { failure: failure.clone(), at, fold_key: at, folded: false });
+        }
+    }
+
+    fn keep(&mut self, record: Record) {
+        let node = self.decoder.roster.node();
+        let from_pod = matches!(record.failure.attempt.origin, Origin::Local(netns) if netns != node);
+        self.history.add(record, from_pod);
+    }
+
     fn pass_on(&mut self, tally: &Tally) {
         let Some(failure) = self.decoder.failure(&tally.event) else { return };
         let failure = Failure { count: tally.count, ..failure };
         if tally.event.routine == 0 {
-            let from_pod =
-                matches!(failure.attempt.origin, Origin::Local(it) if it != self.decoder.roster.node());
             let (at, fold_key) = (tally.event.sighting.at, tally.event.fold_key);
-            self.history
-                .add(Record { failure: failure.clone(), at, fold_key, folded: tally.folded }, from_pod);
+            self.keep(Record { failure: failure.clone(), at, fold_key, folded: tally.folded });
         } else if self.failures.capacity() < self.failures.max_capacity() / 2 {
             // The other half of the queue is for real failures.
             return;
         }
-        if let Err(TrySendError::Full(failure)) = self.failures.try_send(failure) {
-            self.losses.add("found the agent's queue full".into(), failure.count, clock::monotonic());
+        if let Err(TrySendError::Full(Failure { attempt, count: count @ 1.., .. })) =
+            self.failures.try_send(failure)
+        {
+            let fate = "found the agent's queue full".into();
+            self.losses.add(Some(&attempt.origin), fate, count, clock::monotonic());
         }
     }
 }

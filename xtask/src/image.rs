@@ -38,7 +38,7 @@ pub fn write(out: &Path, name: &str) -> Result<()> {
     Ok(())
 }
 
-fn static_binary() -> Result<PathBuf> {
+pub fn static_binary() -> Result<PathBuf> {
     setup::build_tools()?;
     Ok(cargo::build(BUILD)?.binary("tracer")?.into())
 }

@@ -2,6 +2,7 @@
 
 mod apt;
 mod archive;
+mod bench;
 mod cargo;
 mod guest;
 mod image;
@@ -42,6 +43,12 @@ enum Task {
     },
     /// Run cases on a real two-node cluster in a QEMU guest
     Cluster(guest::Cluster),
+    /// Measure what the agent costs; `bench --help` lists the rows
+    #[command(disable_help_flag = true)]
+    Bench {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
     /// Check the format and the lints of all code
     Lint,
 }
@@ -53,6 +60,7 @@ fn main() -> ExitCode {
         Task::Image { out, tag } => image::write(&out, &tag),
         Task::Test { part, filter } => testing::run(part, filter.as_deref().unwrap_or_default()),
         Task::Cluster(cluster) => cluster.run(),
+        Task::Bench { arguments } => bench::run(&arguments),
         Task::Lint => lint::run(),
     };
     if let Err(error) = result {

@@ -36,10 +36,11 @@ const SCENARIO_PACKAGES: &[&str] = &[
     "ufw",
     "wireguard-tools",
 ];
+const BENCH_PACKAGES: &[&str] = &["bpftrace", "iperf3", "tcpdump"];
 const GUEST_PACKAGES: &[&str] = &["busybox-static", "containerd", "cpio", "crun", "kmod", "xz-utils"];
 
 pub fn everything() -> Result<()> {
-    scenarios()?;
+    bench()?;
     guest(Kernel::Old)?;
     guest(Kernel::New)?;
     linters().map(drop)
@@ -67,6 +68,12 @@ pub fn scenarios() -> Result<PathBuf> {
     }
     // Pods mount this folder, and links would lead out of it.
     Ok(prefix.join("bin").canonicalize()?)
+}
+
+/// Returns the folder of Kubernetes programs.
+pub fn bench() -> Result<PathBuf> {
+    apt::install(BENCH_PACKAGES)?;
+    scenarios()
 }
 
 /// Returns the folder of the unpacked kernel.

@@ -31,6 +31,19 @@ impl<'a> Tail<'a> {
         self.daemon.await_output(words, seconds)
     }
 
+    /// How many failures of this client its lines stand for.
+    pub fn total(&self, src: &str) -> u64 {
+        self.lines().iter().filter(|line| line["src"] == src).filter_map(|line| line["count"].as_u64()).sum()
+    }
+
+    pub fn await_total(&self, src: &str, expected: u64) -> Result<()> {
+        wait::until(&format!("{expected} failures of {src} in `tracer tail`"), 10, || {
+            let total = self.total(src);
+            ensure!(total == expected, "it has {total}, and ends with:\n{}", self.daemon.last_lines(6));
+            Ok(())
+        })
+    }
+
     /// Waits for a line with this code.
     pub fn await_code(&self, code: &str) -> Result<Value> {
         let line = wait::until(&format!("{code} in `tracer tail`"), 6, || {

@@ -48,6 +48,7 @@ codes! {
     BackendExitedEarly = "backend-exited-early": "A terminating pod closed its port while traffic still came.",
     ConnectionReset = "connection-reset": "Warning: the server's side reset an open connection.",
     PacketDropped = "packet-dropped": "The kernel dropped the packet, and no other finding says more.",
+    FailureStorm = "failure-storm": "In `tail`: a client failed in more ways than are diagnosed, so the rest were counted.",
     FirewallRule = "firewall-rule": "A rule drops or rejects the request or the reply.",
     FirewallDefaultPolicy = "firewall-default-policy": "No rule accepts the packet, and the chain's policy is drop.",
     IptablesBackendsMixed = "iptables-backends-mixed": "Warning: both legacy iptables and nftables hold rules.",

@@ -124,6 +124,7 @@ pub async fn run(socket: &Path, options: Options) -> Result<()> {
     let filter = EnvFilter::try_from_env("TRACER_LOG").unwrap_or_else(|_| EnvFilter::new("info,kube=error"));
     tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_ansi(false).init();
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    upkeep::keep_one_heap();
     serve::ensure_alone(socket).await?;
 
     let agent = Agent::start(options).await?;
@@ -192,6 +193,7 @@ impl Agent {
         tokio::spawn(capacity::follow_counters(Arc::clone(&agent)));
         tokio::spawn(upkeep::follow_pods(Arc::clone(&agent), changes));
         tokio::spawn(upkeep::follow_rules(Arc::clone(&agent)));
+        tokio::spawn(upkeep::return_memory());
         tokio::spawn(failures::run(Arc::clone(&agent), seen, notices));
         if let (true, Ok(observer)) = (options.dns_names, &agent.observer) {
             let lookups = lookups::run(Arc::clone(&agent), observer.capture_dns()?);

@@ -1,4 +1,4 @@
-//! Keeps up with the node's pods and rules.
+//! Keeps up with the node's pods and rules, and keeps the heap small.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +12,7 @@ use super::Agent;
 
 /// How often the node's rules are checked for changes, which bounds the error of "it appeared … ago".
 const RULES_INTERVAL: Duration = Duration::from_secs(5);
+const TRIM_INTERVAL: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_secs(1);
 
 /// Held during a scan, so that an older one never replaces a newer.
@@ -51,4 +52,23 @@ pub async fn follow_rules(agent: Arc<Agent>) {
         }
         tokio::time::sleep(RULES_INTERVAL).await;
     }
+}
+
+/// Reading BTF, or a large node's rules, takes tens of megabytes for a moment. glibc would keep them.
+pub async fn return_memory() {
+    loop {
+        #[cfg(target_env = "gnu")]
+        // SAFETY: it takes no pointer, and gives back only what is free.
+        tokio::task::spawn_blocking(|| unsafe { libc::malloc_trim(0) });
+        tokio::time::sleep(TRIM_INTERVAL).await;
+    }
+}
+
+/// By default glibc makes 8 heaps for each core, and trims the end of the first alone.
+pub fn keep_one_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes no pointer.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1)
+    };
 }

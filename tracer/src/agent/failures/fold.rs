@@ -5,9 +5,10 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use tokio::time::Instant;
-use tracer_evidence::net::{Flow, Protocol};
-use tracer_evidence::packet::{Ending, Failure, Origin};
+use tracer_evidence::net::Protocol;
+use tracer_evidence::packet::{Attempt, Ending, Failure, Origin};
 
+use super::counted::{Counted, RETRIES};
 use super::{Witness, routine};
 
 /// Repeats of a failure are reported at most this often.
@@ -21,12 +22,8 @@ const SPACING: Duration = Duration::from_millis(200);
 const BURST: u32 = 20;
 /// How many kinds of failure one origin may have waiting. More are only counted.
 const MAX_KINDS: usize = 128;
-/// How many of a kind's flows are remembered, so that a retry is not counted as a new failure.
-const MAX_FLOWS: usize = 16;
-/// Retries of one connection come for about this long.
-const RETRIES: Duration = Duration::from_secs(20);
-/// A datagram's drop and its ICMP error come within this time.
-const ECHO: Duration = Duration::from_millis(500);
+/// A storm is over when nothing was left out for this long. The kernel's last counts have come by then.
+const CALM: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Kind {
@@ -41,50 +38,69 @@ struct Fold {
     /// The earliest time of its next report.
     due: Instant,
     waiting: Option<(Failure, Witness)>,
-    flows: Vec<(Flow, Instant)>,
+    counted: Counted,
 }
 
 struct Share {
     folds: HashMap<Kind, Fold>,
     /// When it will have earned its whole burst again.
     rested: Instant,
+    newest: Attempt,
+    /// Failures that no report stands for, since the last sweep.
+    left_out: u64,
+    stormy_until: Instant,
+}
+
+/// The failures of one origin that were only counted.
+pub struct Storm {
+    pub example: Attempt,
+    pub count: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Class {
+    Failure,
+    Routine,
+    Stall,
 }
 
 /// Routine drops and stalls have shares of their own, so they never crowd out real failures.
 #[derive(Default)]
 pub struct Folder {
-    shares: HashMap<(Origin, bool, bool), Share>,
-    left_out: u64,
+    shares: HashMap<(Origin, Class), Share>,
     next_sweep: Option<Instant>,
 }
 
 impl Folder {
     pub fn add(&mut self, now: Instant, mut failure: Failure, witness: Witness) {
         let flow = failure.attempt.flow;
-        let is_stall = matches!(failure.attempt.ending, Ending::Stalled(_));
-        let key = (failure.attempt.origin.clone(), routine::is_plainly_routine(&failure), is_stall);
-        let share = self.shares.entry(key).or_insert_with(|| Share { folds: HashMap::new(), rested: now });
+        let class = match failure.attempt.ending {
+            Ending::Stalled(_) => Class::Stall,
+            _ if routine::is_plainly_routine(&failure) => Class::Routine,
+            _ => Class::Failure,
+        };
+        let share = self.shares.entry((failure.attempt.origin.clone(), class)).or_insert_with(|| Share {
+            folds: HashMap::new(),
+            rested: now,
+            newest: failure.attempt.clone(),
+            left_out: 0,
+            stormy_until: now,
+        });
+        share.newest.clone_from(&failure.attempt);
         self.next_sweep.get_or_insert(now + WINDOW);
         let accepted = failure.attempt.ending == Ending::Accepted;
         let kind = Kind { protocol: flow.protocol, client: flow.client.ip(), server: flow.server, accepted };
         if share.folds.len() >= MAX_KINDS && !share.folds.contains_key(&kind) {
             share.folds.retain(|_, fold| fold.waiting.is_some() || fold.due > now);
             if share.folds.len() >= MAX_KINDS {
-                self.left_out += failure.count;
+                share.left_out = share.left_out.saturating_add(failure.count);
                 return;
             }
         }
-        let fold =
-            share.folds.entry(kind).or_insert_with(|| Fold { due: now, waiting: None, flows: Vec::new() });
-        let memory = if flow.protocol == Protocol::Tcp { RETRIES } else { ECHO };
-        fold.flows.retain(|(_, seen)| now - *seen < memory);
-        // A hairpin that worked is told of once, so its flow comes again only with the count of others.
-        // Connections that got no port all have the same flow.
-        if !accepted && flow.client.port() != 0 && fold.flows.iter().any(|(known, _)| *known == flow) {
+        let fresh = || Fold { due: now, waiting: None, counted: Counted::default() };
+        let fold = share.folds.entry(kind).or_insert_with(fresh);
+        if fold.counted.includes(now, &failure, witness) {
             failure.count = failure.count.saturating_sub(1);
-        } else {
-            fold.flows.insert(0, (flow, now));
-            fold.flows.truncate(MAX_FLOWS);
         }
         if failure.count == 0 {
             return;
@@ -107,8 +123,8 @@ impl Folder {
         if waits { Some(Instant::now() + SPACING / 4) } else { self.next_sweep }
     }
 
-    /// Up to `limit` failures to diagnose now, and how many have been left out since that was last said.
-    pub fn take_due(&mut self, now: Instant, limit: usize) -> (Vec<(Failure, Witness)>, u64) {
+    /// Up to `limit` failures to diagnose now.
+    pub fn take_due(&mut self, now: Instant, limit: usize) -> Vec<(Failure, Witness)> {
         let mut ready = Vec::new();
         // The origin that has had least goes first.
         let mut shares: Vec<_> = self.shares.values_mut().collect();
@@ -123,81 +139,50 @@ impl Folder {
                 ready.extend(fold.waiting.take());
             }
         }
+        ready
+    }
+
+    /// Once in a window, forgets old kinds and gives the storms. `unreported` is what the kernel left out.
+    pub fn sweep(&mut self, now: Instant, unreported: impl FnOnce() -> Vec<(Origin, u64)>) -> Vec<Storm> {
         if self.next_sweep.is_none_or(|sweep| sweep > now) {
-            return (ready, 0);
+            return Vec::new();
         }
-        for share in self.shares.values_mut() {
-            share.folds.retain(|_, fold| fold.waiting.is_some() || now < fold.due + RETRIES);
+        for (origin, count) in unreported() {
+            if let Some(share) = self.shares.get_mut(&(origin, Class::Failure)) {
+                share.left_out = share.left_out.saturating_add(count);
+            }
+        }
+        let mut storms = Vec::new();
+        for ((_, class), share) in &mut self.shares {
+            let count = share.sweep(now);
+            if count > 0 && *class != Class::Routine {
+                storms.push(Storm { example: share.newest.clone(), count });
+            }
         }
         self.shares.retain(|_, share| !share.folds.is_empty());
         self.next_sweep = (!self.shares.is_empty()).then_some(now + WINDOW);
-        (ready, std::mem::take(&mut self.left_out))
+        storms
+    }
+}
+
+impl Share {
+    /// Gives the number of failures that were left out.
+    fn sweep(&mut self, now: Instant) -> u64 {
+        let mut count = std::mem::take(&mut self.left_out);
+        if count > 0 {
+            self.stormy_until = now + CALM;
+        }
+        // In a storm the queue never empties, and its evidence is overwritten while it waits.
+        if now < self.stormy_until {
+            let overdue = self.folds.values_mut().filter(|fold| fold.due <= now);
+            for (failure, _) in overdue.filter_map(|fold| fold.waiting.take()) {
+                count = count.saturating_add(failure.count);
+            }
+        }
+        self.folds.retain(|_, fold| fold.waiting.is_some() || now < fold.due + RETRIES);
+        count
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use tracer_evidence::Timestamp;
-    use tracer_evidence::net::NetnsId;
-    use tracer_evidence::packet::Attempt;
-
-    use super::*;
-
-    fn refusal(pod: u64, client_port: u16, server_port: u16) -> Failure {
-        let (client, server) = (([10, 0, 0, 1], client_port).into(), ([10, 0, 0, 2], server_port).into());
-        let flow = Flow { protocol: Protocol::Tcp, client, server };
-        let origin = Origin::Local(NetnsId(pod));
-        let attempt =
-            Attempt { at: Timestamp::UNIX_EPOCH, origin, flow, ending: Ending::Refused, sender: None };
-        Failure { attempt, count: 1, drop: None }
-    }
-
-    fn counts(folder: &mut Folder, now: Instant) -> Vec<u64> {
-        folder.take_due(now, usize::MAX).0.iter().map(|(failure, _)| failure.count).collect()
-    }
-
-    #[test]
-    fn the_first_failure_goes_at_once_and_repeats_become_a_count() {
-        let (mut folder, start) = (Folder::default(), Instant::now());
-        folder.add(start, refusal(1, 40000, 80), Witness::Kernel);
-        assert_eq!(counts(&mut folder, start), [1]);
-        for port in 40001..40006 {
-            folder.add(start, refusal(1, port, 80), Witness::Kernel);
-        }
-        assert_eq!(counts(&mut folder, start + WINDOW / 2), [0; 0]);
-        assert_eq!(counts(&mut folder, start + WINDOW), [5]);
-    }
-
-    #[test]
-    fn one_connection_counts_once_however_often_it_is_seen() {
-        let (mut folder, start) = (Folder::default(), Instant::now());
-        folder.add(start, refusal(1, 40000, 80), Witness::Kernel);
-        folder.add(start, refusal(1, 40000, 80), Witness::Peer);
-        assert_eq!(counts(&mut folder, start), [1]);
-        folder.add(start + WINDOW, refusal(1, 40000, 80), Witness::Kernel);
-        assert_eq!(counts(&mut folder, start + 2 * WINDOW), [0; 0]);
-    }
-
-    #[test]
-    fn a_pod_that_scans_ports_is_limited_and_counted_and_delays_no_other_pod() {
-        let (mut folder, start) = (Folder::default(), Instant::now());
-        for port in 1..=1000 {
-            folder.add(start, refusal(1, 40000, port), Witness::Kernel);
-        }
-        assert_eq!(counts(&mut folder, start).len(), BURST as usize);
-        folder.add(start, refusal(2, 40000, 80), Witness::Kernel);
-        let (ready, _) = folder.take_due(start, 1);
-        assert_eq!(ready[0].0.attempt.origin, Origin::Local(NetnsId(2)));
-        assert_eq!(folder.take_due(start + WINDOW, 0).1, 1000 - MAX_KINDS as u64);
-    }
-
-    #[test]
-    fn nothing_is_kept_and_no_timer_runs_once_failures_end() {
-        let (mut folder, start) = (Folder::default(), Instant::now());
-        folder.add(start, refusal(1, 40000, 80), Witness::Kernel);
-        counts(&mut folder, start);
-        counts(&mut folder, start + WINDOW + RETRIES);
-        assert!(folder.shares.is_empty());
-        assert_eq!(folder.next_due(), None);
-    }
-}
+mod tests;

@@ -2,12 +2,14 @@
 //!
 //! A failure shows on several nodes. The client's node reports it, and the others tell that node of their drops.
 
+mod counted;
 mod fold;
 mod hairpin;
 mod journal;
 mod report;
 mod routine;
 mod stalls;
+mod storm;
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -23,6 +25,7 @@ use tracer_evidence::probe::{Outcome, Probe};
 use tracer_evidence::request::ListAttempts;
 use tracer_evidence::snapshot::Snapshot;
 use tracer_host::Dial;
+use tracer_observe::Observer;
 
 use self::fold::Folder;
 use self::journal::Journal;
@@ -155,7 +158,7 @@ pub async fn run(
         {
             folder.add(Instant::now(), failure, witness);
         }
-        let (ready, left_out) = folder.take_due(Instant::now(), DIAGNOSES.available_permits());
+        let ready = folder.take_due(Instant::now(), DIAGNOSES.available_permits());
         for (failure, witness) in ready {
             let (agent, turn) = (Arc::clone(&agent), DIAGNOSES.try_acquire());
             tokio::spawn(async move {
@@ -163,12 +166,9 @@ pub async fn run(
                 drop(turn);
             });
         }
-        if left_out > 0 {
-            let remark = format!(
-                "{}: {left_out} failures were not diagnosed, as too many kinds came at once",
-                agent.node
-            );
-            agent.failures.remark(remark);
+        let unreported = || agent.observer().map(Observer::unreported).unwrap_or_default();
+        for storm in folder.sweep(Instant::now(), unreported) {
+            tokio::spawn(Arc::clone(&agent).report_storm(storm));
         }
     }
 }

@@ -30,6 +30,8 @@ impl Agent {
             {
                 return;
             }
+            // In a storm, a pod's newer failures push this one's evidence out while it waits its turn.
+            self.observer().inspect(|observer| observer.recall(&failure)).ok();
         }
         // Loopback parts a packet from its socket, so the kernel learns the sender only from the refusal.
         if failure.attempt.sender.is_none() && failure.attempt.origin == Origin::Local(self.host.node()) {

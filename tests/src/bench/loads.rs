@@ -1,0 +1,124 @@
+//! The traffic. One thread plays both ends, so no wait for the scheduler hides what a packet costs.
+
+use std::io::{self, Read, Write};
+use std::net::{Ipv4Addr, SocketAddrV4, TcpListener, TcpStream, UdpSocket};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+
+use super::flood::{self, Flood};
+use super::rig::{CLIENT, FORBIDDEN, Rig, SERVER, SERVICE};
+
+const ANY: Ipv4Addr = Ipv4Addr::UNSPECIFIED;
+const MESSAGE_BYTES: usize = 64;
+/// `bench.test A`.
+const QUERY: &[u8] = b"\0\0\x01\0\0\x01\0\0\0\0\0\0\x05bench\x04test\0\0\x01\0\x01";
+pub const COREFILE: &str = ". {\n hosts /dev/null {\n 192.0.2.1 bench.test\n }\n}\n";
+const QUERIES_UNDER_WAY: usize = 32;
+const LOST: Duration = Duration::from_secs(2);
+
+/// Does a little of a load, and says how many of its operations that was. Call it in the client's namespace.
+pub type Step = Box<dyn FnMut() -> io::Result<u64> + Send>;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Load {
+    Bulk,
+    Requests,
+    Datagrams,
+    Connections,
+    Dns,
+    OneFlowStorm,
+    ManyFlowStorm,
+    SynStorm,
+}
+
+impl Load {
+    /// Its title, its operation, and the share of the rate without an agent that it is to keep.
+    pub fn terms(self) -> (&'static str, &'static str, Option<f64>) {
+        match self {
+            Self::Bulk => ("iperf3 between pods", "megabyte", Some(0.99)),
+            Self::Requests => ("Small requests on an open connection", "request", Some(0.98)),
+            Self::Datagrams => ("Small UDP packets", "packet", Some(0.98)),
+            Self::Connections => ("A new connection for each request", "connection", Some(0.95)),
+            Self::Dns => ("DNS queries to CoreDNS", "lookup", Some(0.95)),
+            Self::OneFlowStorm => ("UDP drop storm on one flow", "drop", Some(0.9)),
+            Self::ManyFlowStorm => ("UDP drop storm on 100,000 flows", "drop", Some(0.8)),
+            Self::SynStorm => ("SYN drop storm on 100,000 flows", "drop", None),
+        }
+    }
+
+    pub fn prepare(self, rig: &Rig) -> Result<Step> {
+        let flood = |make: fn() -> io::Result<Flood>| -> Result<Step> {
+            let mut flood = rig.within(CLIENT, || Ok(make()?))?;
+            Ok(Box::new(move || flood.send()))
+        };
+        match self {
+            Self::Bulk => bail!("iperf3 makes that load"),
+            Self::Requests => requests(rig),
+            Self::Datagrams => datagrams(rig),
+            Self::Connections => connections(rig),
+            Self::Dns => lookups(rig),
+            Self::OneFlowStorm => {
+                flood(|| Flood::datagrams(ANY, &[SocketAddrV4::new(FORBIDDEN[0], flood::PORTS.start)]))
+            }
+            Self::ManyFlowStorm => flood(|| Flood::datagrams(ANY, &flood::spread_over(&FORBIDDEN))),
+            Self::SynStorm => flood(|| Flood::syns(&flood::spread_over(&FORBIDDEN))),
+        }
+    }
+}
+
+fn listen(rig: &Rig, port: u16) -> Result<(TcpListener, SocketAddrV4)> {
+    Ok((rig.within(SERVER, || Ok(TcpListener::bind((ANY, port))?))?, SocketAddrV4::new(SERVICE, port)))
+}
+
+fn exchange(mut client: &TcpStream, mut server: &TcpStream) -> io::Result<u64> {
+    let mut message = [0; MESSAGE_BYTES];
+    client.write_all(&message)?;
+    server.read_exact(&mut message)?;
+    server.write_all(&message)?;
+    client.read_exact(&mut message).map(|()| 1)
+}
+
+fn requests(rig: &Rig) -> Result<Step> {
+    let (listener, address) = listen(rig, 7001)?;
+    let client = rig.within(CLIENT, || Ok(TcpStream::connect(address)?))?;
+    let (server, _) = listener.accept()?;
+    Ok(Box::new(move || exchange(&client, &server)))
+}
+
+fn connections(rig: &Rig) -> Result<Step> {
+    let (listener, address) = listen(rig, 7002)?;
+    Ok(Box::new(move || {
+        let client = TcpStream::connect(address)?;
+        let (server, _) = listener.accept()?;
+        exchange(&client, &server)
+    }))
+}
+
+fn datagrams(rig: &Rig) -> Result<Step> {
+    let address = SocketAddrV4::new(SERVICE, 7003);
+    let socket = rig.within(SERVER, || Ok(UdpSocket::bind((ANY, address.port()))?))?;
+    socket.set_read_timeout(Some(LOST))?;
+    let mut server = Flood::on(socket.into());
+    let mut client = rig.within(CLIENT, || Ok(Flood::datagrams(ANY, &[address])?))?;
+    Ok(Box::new(move || {
+        let sent = client.send()?;
+        server.receive(sent).map(|()| sent)
+    }))
+}
+
+fn lookups(rig: &Rig) -> Result<Step> {
+    let socket = rig.within(CLIENT, || Ok(UdpSocket::bind((ANY, 0))?))?;
+    socket.connect((SERVICE, 53))?;
+    socket.set_read_timeout(Some(LOST))?;
+    let (mut query, mut id, mut under_way) = (QUERY.to_vec(), 0_u16, 0);
+    Ok(Box::new(move || {
+        for _ in under_way..QUERIES_UNDER_WAY {
+            id = id.wrapping_add(1);
+            query[..2].copy_from_slice(&id.to_be_bytes());
+            socket.send(&query)?;
+        }
+        under_way = QUERIES_UNDER_WAY - 1;
+        socket.recv(&mut [0; 512]).map(|_| 1)
+    }))
+}

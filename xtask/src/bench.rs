@@ -1,0 +1,26 @@
+//! Builds the benchmarks and the agent that they measure, and runs them.
+
+use std::env;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::{cargo, image, setup, shell};
+
+pub fn run(arguments: &[String]) -> Result<()> {
+    let built = cargo::build(&["build", "--release", "-p", "tracer-tests", "--bin", "bench"])?;
+    let bench = || built.binary("bench").map(Command::new);
+    // Help, or a mistake in the arguments, must not wait for the agent's long build.
+    let trial = bench()?.arg("--dry-run").args(arguments).output()?;
+    let mut bench = bench()?;
+    if trial.status.success() && trial.stdout.is_empty() {
+        shell::require_root("the benchmarks")?;
+        let chosen = env::var_os("TRACER_BIN").filter(|path| !path.is_empty()).map(PathBuf::from);
+        bench
+            .env("K8S_BIN", setup::bench()?)
+            .env("TRACER_BIN", chosen.map_or_else(image::static_binary, Ok)?);
+    }
+    Err(bench.args(arguments).exec()).context("cannot start the benchmarks")
+}
