@@ -5,6 +5,8 @@ mod capture;
 mod cli;
 mod event;
 mod protocol;
+#[cfg(test)]
+mod released;
 mod render;
 
 use std::io::ErrorKind;

@@ -1,6 +1,7 @@
 //! Debian packages.
 
 use std::collections::HashSet;
+use std::fs;
 use std::path::Path;
 use std::process::Command;
 use std::sync::Once;
@@ -8,6 +9,8 @@ use std::sync::Once;
 use anyhow::{Context, Result, ensure};
 
 use crate::shell::{self, Run, command};
+
+const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
 /// Installs those that are missing, and neither starts nor enables their services.
 pub fn install(packages: &[&str]) -> Result<()> {
@@ -40,13 +43,34 @@ pub fn install(packages: &[&str]) -> Result<()> {
 }
 
 /// Unpacks Debian's newest kernel of a series, such as 6.1, without installing it.
-pub fn unpack_kernel(series: &str, into: &Path) -> Result<()> {
-    let advice = format!("unpack Debian 12's linux-image-{series}.*-amd64-unsigned there with dpkg -x");
+pub fn unpack_kernel(series: &str, older_suite: Option<&str>, into: &Path) -> Result<()> {
+    let advice = format!("unpack Debian's linux-image-{series}.*-amd64-unsigned there with dpkg -x");
     ensure!(shell::on_path("apt-get"), "there is no apt here: {advice}");
     refresh();
-    let names = command("apt-cache").arg("pkgnames").arg(format!("linux-image-{series}.")).read()?;
+    let state = tempfile::tempdir()?;
+    let options = older_suite.map(|suite| open_suite(suite, state.path())).transpose();
+    let options = options.with_context(|| advice.clone())?.unwrap_or_default();
+    let names =
+        command("apt-cache").args(&options).arg("pkgnames").arg(format!("linux-image-{series}.")).read()?;
     let package = newest_kernel(&names).with_context(|| format!("apt knows no such kernel: {advice}"))?;
-    unpack(&[package], into)
+    unpack(&options, &[package], into)
+}
+
+/// The options that show apt one other suite of the system's Debian mirror. The system's own lists stay as they are.
+fn open_suite(suite: &str, state: &Path) -> Result<Vec<String>> {
+    let mirrors = apt_get().args(["indextargets", "--format=$(REPO_URI)", "Label: Debian"]).read()?;
+    let mirror = mirrors.lines().next().context("apt has no Debian mirror")?;
+    fs::write(state.join("sources.list"), format!("deb [signed-by={KEYRING}] {mirror} {suite} main\n"))?;
+    fs::create_dir_all(state.join("lists/partial"))?;
+    let state = state.display();
+    let options = vec![
+        format!("-oDir::Etc::SourceList={state}/sources.list"),
+        "-oDir::Etc::SourceParts=/dev/null".to_owned(),
+        format!("-oDir::State::Lists={state}/lists"),
+        format!("-oDir::Cache={state}"),
+    ];
+    apt_get().args(&options).args(["-oAPT::Sandbox::User=root", "update"]).run()?;
+    Ok(options)
 }
 
 /// Unpacks a package and all that the system lacks for it, where installing it could displace another.
@@ -55,12 +79,17 @@ pub fn unpack_with_dependencies(package: &str, into: &Path) -> Result<()> {
     refresh();
     let plan = apt_get().args(["install", "--simulate", "--no-install-recommends", package]).read()?;
     let lacking = plan.lines().filter_map(|line| line.strip_prefix("Inst ")?.split(' ').next());
-    unpack(&Vec::from_iter(lacking), into)
+    unpack(&[], &Vec::from_iter(lacking), into)
 }
 
-fn unpack(packages: &[&str], into: &Path) -> Result<()> {
+fn unpack(options: &[String], packages: &[&str], into: &Path) -> Result<()> {
     let download = tempfile::tempdir()?;
-    apt_get().current_dir(&download).args(["-oAPT::Sandbox::User=root", "download"]).args(packages).run()?;
+    apt_get()
+        .current_dir(&download)
+        .args(options)
+        .args(["-oAPT::Sandbox::User=root", "download"])
+        .args(packages)
+        .run()?;
     download
         .path()
         .read_dir()?

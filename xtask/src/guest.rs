@@ -10,9 +10,11 @@ use clap::{Args, ValueEnum};
 use crate::shell::{self, Run};
 use crate::{image, setup};
 
-/// The two differ in how programs attach to interfaces: clsact in the old, tcx in the new.
+/// Programs attach to interfaces by tcx in the new one, and by clsact before. The oldest has no drop reasons.
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Kernel {
+    #[value(name = "5.10")]
+    Oldest,
     #[value(name = "6.1")]
     Old,
     #[value(name = "6.12")]

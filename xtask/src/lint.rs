@@ -18,6 +18,7 @@ pub fn run() -> Result<()> {
     let mut steps = Steps::default();
     steps.run("rustfmt", || {
         cargo::command().args(["fmt", "--all", "--check"]).run()?;
+        cargo::command().args(["fmt", "--manifest-path=fuzz/Cargo.toml", "--check"]).run()?;
         cargo::command().args(["fmt", KERNEL_PROGRAMS, "--check"]).run()
     });
     steps.run("clippy", || {

@@ -4,6 +4,7 @@ mod apt;
 mod archive;
 mod bench;
 mod cargo;
+mod fuzz;
 mod guest;
 mod image;
 mod lint;
@@ -49,6 +50,8 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
+    /// Feed made-up input to the parsers
+    Fuzz(fuzz::Fuzz),
     /// Check the format and the lints of all code
     Lint,
 }
@@ -61,6 +64,7 @@ fn main() -> ExitCode {
         Task::Test { part, filter } => testing::run(part, filter.as_deref().unwrap_or_default()),
         Task::Cluster(cluster) => cluster.run(),
         Task::Bench { arguments } => bench::run(&arguments),
+        Task::Fuzz(fuzz) => fuzz.run(),
         Task::Lint => lint::run(),
     };
     if let Err(error) = result {

@@ -11,6 +11,7 @@ use crate::shell::{self, Run, command};
 use crate::{apt, cargo};
 
 const BPF_LINKER: &str = "bpf-linker@0.13.0";
+const CARGO_FUZZ: &str = "cargo-fuzz@0.13.2";
 const KUBERNETES: &str = "1.34.3";
 const PYTHON_LINTERS: [&str; 2] = ["ruff==0.17.8", "mypy==2.5.0"];
 /// Where a toolchain, or conda-forge's rust-src, keeps the standard library's source.
@@ -41,8 +42,10 @@ const GUEST_PACKAGES: &[&str] = &["busybox-static", "containerd", "cpio", "crun"
 
 pub fn everything() -> Result<()> {
     bench()?;
+    guest(Kernel::Oldest)?;
     guest(Kernel::Old)?;
     guest(Kernel::New)?;
+    fuzzer()?;
     linters().map(drop)
 }
 
@@ -87,7 +90,8 @@ pub fn guest(kernel: Kernel) -> Result<PathBuf> {
         // Installed, Debian's would remove a backported qemu-utils. guest.sh looks for it here.
         cached("qemu", |folder| apt::unpack_with_dependencies("qemu-system-x86", folder))?;
     }
-    cached(&format!("linux-{kernel}"), |folder| apt::unpack_kernel(&kernel.to_string(), folder))
+    let older_suite = matches!(kernel, Kernel::Oldest).then_some("bullseye");
+    cached(&format!("linux-{kernel}"), |folder| apt::unpack_kernel(&kernel.to_string(), older_suite, folder))
 }
 
 /// A folder of the cache, which exists only once `fill` has succeeded.
@@ -111,6 +115,15 @@ pub fn linters() -> Result<PathBuf> {
         command(bin.join("pip")).args(["install", "--quiet"]).args(PYTHON_LINTERS).run()?;
     }
     Ok(bin)
+}
+
+/// libFuzzer comes as C++ source.
+pub fn fuzzer() -> Result<()> {
+    apt::install(&["g++"])?;
+    if !shell::on_path("cargo-fuzz") {
+        cargo::command().args(["install", CARGO_FUZZ, "--locked", "--debug"]).run()?;
+    }
+    Ok(())
 }
 
 fn bpf_linker() -> Result<()> {

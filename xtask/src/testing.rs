@@ -73,7 +73,8 @@ fn guests(steps: &mut Steps, built: &Built, filter: &str, with_long: bool) -> Re
         filter.is_empty() || old.is_some() || new.is_some(),
         "no test for a guest has {filter:?} in its name"
     );
-    for (kernel, script) in [(Kernel::Old, old), (Kernel::New, new)] {
+    let oldest = old.clone().filter(|_| with_long);
+    for (kernel, script) in [(Kernel::Oldest, oldest), (Kernel::Old, old), (Kernel::New, new)] {
         if let Some(script) = script {
             steps.run(&format!("tests under Linux {kernel}"), || {
                 guest::command(kernel)?.env("TRACER_BIN", agent).args(["sh", "-c", &script]).run()

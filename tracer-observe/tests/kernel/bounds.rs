@@ -10,7 +10,7 @@ use tracer_evidence::packet::{Failure, Watch};
 use tracer_observe::{Error, Hooks, MAX_WATCHES, Observer};
 
 use crate::lab::Family::V4;
-use crate::lab::{CLIENT, Lab, OTHER, SERVER, Wiring, dial, eventually, local};
+use crate::lab::{CLIENT, Lab, OTHER, SERVER, Wiring, dial, eventually, local, problems};
 use crate::netns::Netns;
 use crate::paths::first_drop;
 
@@ -141,7 +141,7 @@ fn an_earlier_agents_filters_are_replaced() {
     let lab = Lab::new(Hooks::Tc, Wiring::Routed);
     let (successor, _failures) = lab.runtime.block_on(async { Observer::start(Hooks::Tc) }).unwrap();
     successor.set_topology(&lab.topology);
-    assert!(successor.sources().iter().all(|source| source.problem.is_none()));
+    assert_eq!(problems(&successor), [""; 0]);
     let (_socket, flow) = dial(&lab.client, Tcp, V4.service(1001));
     eventually(|| successor.trace(flow).sightings.len(), |&count| count >= 2);
     successor.stop();

@@ -9,7 +9,7 @@ use tracer_evidence::net::{Direction, Flow, IcmpError};
 use tracer_evidence::packet::{Ending, Failure};
 
 use crate::lab::{Family, Lab, OTHER, SERVER, Wiring, dial, dial_with, eventually, listen, local, steps};
-use crate::paths::first_drop;
+use crate::paths::{assert_cause, first_drop};
 
 pub fn run(lab: &Lab) {
     for family in [Family::V4, Family::V6] {
@@ -50,7 +50,8 @@ fn full_udp_buffer(lab: &Lab, family: Family) {
     let (socket, flow) = dial_with(&lab.client, Udp, family.service(91), &[0; 1000]);
     (0..20).for_each(|_| assert!(socket.send(&[0; 1000]).is_ok()));
     let (drop, site) = first_drop(lab, flow, "full UDP buffer");
-    assert_eq!((drop.netns, site.reason.as_deref()), (lab.server.id(), Some("SOCKET_RCVBUFF")));
+    assert_eq!(drop.netns, lab.server.id());
+    assert_cause(&site, "SOCKET_RCVBUFF", &["udp_queue_rcv_one_skb", "udpv6_queue_rcv_one_skb"]);
     assert_eq!(lab.await_failure(flow, ends(Ending::Dropped)).attempt.origin, local(&lab.client));
 }
 
@@ -136,5 +137,6 @@ fn dropped_by_tc(lab: &Lab) {
     lab.node.sh("tc qdisc replace dev other clsact; tc filter add dev other egress prio 9 bpf da bytecode '1,6 0 0 2'");
     let (_socket, flow) = dial(&lab.client, Tcp, Family::V4.pod(OTHER, 99));
     let (_, site) = first_drop(lab, flow, "tc program");
-    assert_eq!((site.reason.as_deref(), site.device.as_deref()), (Some("TC_EGRESS"), Some("other")));
+    assert_cause(&site, "TC_EGRESS", &["__dev_queue_xmit"]);
+    assert_eq!(site.device.as_deref(), Some("other"));
 }

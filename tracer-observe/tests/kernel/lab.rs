@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use aya::util::KernelVersion;
 use socket2::{Domain, Socket, Type};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::mpsc::Receiver;
@@ -138,8 +139,7 @@ impl Lab {
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let (observer, receiver) = runtime.block_on(async { Observer::start(hooks) }).unwrap();
         observer.set_topology(&topology);
-        let problems: Vec<_> = observer.sources().into_iter().filter_map(|source| source.problem).collect();
-        assert_eq!(problems, [""; 0]);
+        assert_eq!(problems(&observer), [""; 0]);
         let (receiver, received) = (receiver.into(), RefCell::default());
         Self { observer, topology, wiring, node, client, server, other, outside, receiver, received, runtime }
     }
@@ -170,6 +170,13 @@ impl Lab {
         eventually(|| steps(&self.observer.trace(flow)), |found| begins(found));
         self.observer.trace(flow)
     }
+}
+
+/// All but the lack of drop reasons on a kernel that is too old for them.
+pub fn problems(observer: &Observer) -> Vec<String> {
+    let is_old = KernelVersion::current().unwrap() < KernelVersion::new(5, 17, 0);
+    let sources = observer.sources().into_iter().filter(|source| !(is_old && source.name == "drop reasons"));
+    sources.filter_map(|source| source.problem).collect()
 }
 
 fn wire(node: &Netns, pod: &Netns, name: &str, host: u8, wiring: Wiring) {

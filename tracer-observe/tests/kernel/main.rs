@@ -4,6 +4,7 @@ mod bounds;
 mod faults;
 mod lab;
 mod netns;
+mod oldest;
 mod paths;
 
 use tracer_observe::Hooks;

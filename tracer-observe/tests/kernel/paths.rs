@@ -55,6 +55,15 @@ pub fn first_drop(lab: &Lab, flow: Flow, label: &str) -> (Sighting, Drop) {
     (sighting, drop)
 }
 
+/// A kernel that gives no reasons must name one of these functions.
+#[track_caller]
+pub fn assert_cause(drop: &Drop, reason: &str, functions: &[&str]) {
+    match &drop.reason {
+        Some(given) => assert_eq!(given, reason),
+        None => assert!(functions.contains(&drop.function.as_deref().unwrap()), "{drop:?}"),
+    }
+}
+
 fn echo(listener: &socket2::Socket, protocol: Protocol) {
     if protocol == Protocol::Udp {
         let (_, peer) = listener.recv_from(&mut [std::mem::MaybeUninit::uninit()]).unwrap();
@@ -100,7 +109,7 @@ fn closed_port(lab: &Lab, Case { family, protocol, watched }: Case) {
     let (_socket, flow) = dial(&lab.client, protocol, family.service(81));
     let (drop, site) = first_drop(lab, flow, "closed port");
     assert_eq!((drop.netns, drop.flow.server), (lab.server.id(), family.pod(SERVER, 81)));
-    assert_eq!(site.reason.as_deref(), Some("NO_SOCKET"));
+    assert_cause(&site, "NO_SOCKET", &["tcp_v4_rcv", "tcp_v6_rcv", "__udp4_lib_rcv", "__udp6_lib_rcv"]);
     let (answer, ending) = match protocol {
         Protocol::Tcp => ("reset", Ending::Refused),
         _ => ("error", Ending::Icmp(IcmpError::PortUnreachable)),
@@ -121,7 +130,8 @@ fn firewall(lab: &Lab, Case { family, protocol, watched }: Case) {
     let (_socket, flow) = dial(&lab.client, protocol, family.service(1001));
     let trace = lab.await_steps(flow, &[THERE[0], "request dropped"]);
     let (drop, site) = first_drop(lab, flow, "netfilter");
-    assert_eq!((site.reason.as_deref(), site.mark, site.uid), (Some("NETFILTER_DROP"), 0x42, None));
+    assert_cause(&site, "NETFILTER_DROP", &["nf_hook_slow"]);
+    assert_eq!((site.mark, site.uid), (0x42, None));
     assert_eq!(drop.conntrack.unwrap().translated.server, family.pod(SERVER, 1001));
     assert_eq!((drop.netns, trace.complete), (lab.node.id(), watched));
     if !watched {

@@ -1,0 +1,53 @@
+//! What the parsers' files expect of the parts of their crates that do I/O.
+
+#[derive(Debug)]
+pub enum Error {
+    MixedFamilies,
+}
+
+pub mod files {
+    /// A root in which every file has this text.
+    pub struct Etc(pub String);
+
+    impl Etc {
+        pub fn read_regular(&self, _: &str) -> std::io::Result<String> {
+            Ok(self.0.clone())
+        }
+
+        pub fn root_has(&self, _: &str) -> bool {
+            true
+        }
+    }
+}
+
+pub mod roster {
+    use std::net::IpAddr;
+
+    use tracer_evidence::net::NetnsId;
+    use tracer_evidence::packet::Origin;
+
+    /// A node with one tenant in every slot.
+    pub struct Roster(pub Origin);
+
+    impl Roster {
+        pub fn node(&self) -> NetnsId {
+            NetnsId(1)
+        }
+
+        pub fn tenant(&self, _: u32) -> Option<&Origin> {
+            Some(&self.0)
+        }
+
+        pub fn origin_of_address(&self, _: IpAddr) -> Option<Origin> {
+            Some(self.0.clone())
+        }
+
+        pub fn interface_name(&self, _: NetnsId, ifindex: u32) -> String {
+            format!("if{ifindex}")
+        }
+
+        pub fn is_flooded(&self, _: u32, _: IpAddr) -> bool {
+            false
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Runs the targets of `fuzz/` under libFuzzer.
+
+use std::fs;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+
+use crate::shell::{self, Run, Steps};
+use crate::{cargo, setup};
+
+/// An input that takes longer, or more memory at once, is a find.
+const LIMITS: [&str; 2] = ["-timeout=10", "-malloc_limit_mb=256"];
+/// It takes its seeds from the recorded snapshots.
+const SNAPSHOT_TARGET: &str = "snapshot";
+
+#[derive(Args)]
+pub struct Fuzz {
+    /// A file of fuzz/targets, without its ending [default: all]
+    target: Option<String>,
+    /// How long each target runs
+    #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u32).range(1..))]
+    seconds: u32,
+}
+
+impl Fuzz {
+    pub fn run(&self) -> Result<()> {
+        setup::fuzzer()?;
+        let listing = cargo::command().args(["fuzz", "list"]).read()?;
+        let known: Vec<_> = listing.lines().collect();
+        let is_chosen =
+            |name: &&str| self.target.as_ref().is_none_or(|target| target.eq_ignore_ascii_case(name));
+        let chosen: Vec<_> = known.iter().copied().filter(is_chosen).collect();
+        ensure!(!chosen.is_empty(), "there is no such target; choose one of {}", known.join(", "));
+        cargo_fuzz("build").run()?;
+        let mut steps = Steps::default();
+        for target in chosen {
+            steps.run(target, || self.run_one(target));
+        }
+        steps.finish()
+    }
+
+    fn run_one(&self, target: &str) -> Result<()> {
+        // libFuzzer adds what it learns to the first folder, and only reads the second.
+        let corpus = format!("fuzz/corpus/{target}");
+        fs::create_dir_all(shell::root().join(&corpus))?;
+        let seeds = match target {
+            SNAPSHOT_TARGET => "tracer/tests/fixtures".to_owned(),
+            _ => format!("fuzz/seeds/{target}"),
+        };
+        let time = format!("-max_total_time={}", self.seconds);
+        cargo_fuzz("run")
+            .args([target, &corpus, &seeds, "--", &time, "-verbosity=0", "-print_final_stats=1"])
+            .args(LIMITS)
+            .run()
+    }
+}
+
+/// Without a sanitizer it needs no nightly compiler, and the parsers are safe Rust.
+fn cargo_fuzz(subcommand: &str) -> Command {
+    let mut cargo = cargo::command();
+    cargo.env("RUSTC_BOOTSTRAP", "1").args(["fuzz", subcommand, "--dev", "--sanitizer=none"]);
+    cargo
+}
