@@ -183,6 +183,7 @@ pub fn enter(keeper: u32) -> Command {
         )
         .env("PATH", format!("/run/lab/bin:{kubernetes}{SYSTEM_PATH}"))
         .env("HOME", "/run/lab")
+        .env("TRACER_HISTORY_DIR", "/run/lab/history")
         .env("KUBECONFIG", KUBECONFIG);
     command
 }

@@ -8,6 +8,7 @@ mod config;
 mod convert;
 mod discovery;
 mod error;
+mod event_list;
 mod fetch;
 mod health;
 mod index;
@@ -19,3 +20,4 @@ mod workload;
 
 pub use cluster::{Cluster, Options};
 pub use error::{Error, Result};
+pub use workload::owners;

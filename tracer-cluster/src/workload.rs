@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use tracer_evidence::cluster::{Lookup, Name, Pod, Service};
+use tracer_evidence::question::Src;
 
 use crate::cluster::{Cluster, missing};
 use crate::convert::TEMPLATE_HASH_LABEL;
@@ -55,6 +56,14 @@ impl Cluster {
         let list = self.fetcher.fetch(Query::Namespace(service.name.namespace, service.selector)).await?;
         Ok(list.pods.iter().filter(|pod| has_selector || named.contains(&pod.name)).cloned().collect())
     }
+}
+
+/// Every workload by whose name the pod can be found, the outermost first.
+pub fn owners(pod: &Pod) -> impl Iterator<Item = Src> {
+    let kinds = ["CronJob", "Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Job"];
+    kinds
+        .into_iter()
+        .filter_map(|kind| Some(Src::Workload { kind: kind.to_owned(), name: owner(pod, kind)? }))
 }
 
 /// The pod's owner of that kind, be it direct or not.

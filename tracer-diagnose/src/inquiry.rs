@@ -5,12 +5,14 @@ use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::LazyLock;
 
+use tracer_evidence::Timestamp;
 use tracer_evidence::cluster::{Holder, Lookup};
+use tracer_evidence::history::Span;
 use tracer_evidence::host::Route;
 use tracer_evidence::place::{Place, Who};
 use tracer_evidence::question::Question;
 use tracer_evidence::request::{Answer, Ask, GetRoute, Locate, Request, WhoHolds};
-use tracer_evidence::snapshot::Snapshot;
+use tracer_evidence::snapshot::{Entry, Snapshot};
 
 const NOT_GATHERED: &str = "some evidence was not gathered in time, or is not in this snapshot";
 
@@ -34,7 +36,9 @@ pub fn together<T>(steps: impl IntoIterator<Item = Step<T>>) -> Step<Vec<T>> {
 
 pub struct Inquiry<'a> {
     pub question: &'a Question,
-    answers: HashMap<&'a str, HashMap<&'a Request, &'a Result<Answer, String>>>,
+    /// When a failure is replayed: the whole run that it was part of, by the clock of the question's node.
+    pub span: Option<Span>,
+    answers: HashMap<&'a str, HashMap<&'a Request, &'a Entry>>,
     /// Whether more answers can come.
     open: bool,
     wanted: RefCell<Vec<(String, Request)>>,
@@ -49,16 +53,26 @@ impl<'a> Inquiry<'a> {
     pub fn closed(snapshot: &'a Snapshot) -> Self {
         let mut answers: HashMap<_, HashMap<_, _>> = HashMap::new();
         for entry in &snapshot.evidence {
-            answers.entry(entry.node.as_str()).or_default().insert(&entry.request, &entry.answer);
+            answers.entry(entry.node.as_str()).or_default().insert(&entry.request, entry);
         }
         let question = &snapshot.question;
-        Self { question, answers, open: false, wanted: RefCell::default(), blind_spots: RefCell::default() }
+        let (wanted, blind_spots) = Default::default();
+        Self { question, span: None, answers, open: false, wanted, blind_spots }
+    }
+
+    pub fn replaying(snapshot: &'a Snapshot, span: Span) -> Self {
+        Self { span: Some(span), ..Self::closed(snapshot) }
+    }
+
+    /// When the answer came in, by the clock of the question's node.
+    pub fn answered_at(&self, node: &str, request: impl Ask) -> Option<Timestamp> {
+        Some(self.answers.get(node)?.get(&request.into())?.at)
     }
 
     /// The answer, or why there is none.
     pub fn ask_why<R: Ask>(&self, node: &str, request: R) -> Step<Result<&'a R::Answer, &'a str>> {
         let request = request.into();
-        match self.answers.get(node).and_then(|answers| answers.get(&request)) {
+        match self.answers.get(node).and_then(|answers| answers.get(&request)).map(|entry| &entry.answer) {
             Some(Ok(answer)) => Ok(R::unwrap(answer).ok_or("an answer does not fit its request")),
             Some(Err(reason)) => Ok(Err(reason)),
             None if self.open => {

@@ -23,6 +23,9 @@ pub const MAX_ADDRESSES: usize = 8;
 pub fn investigate(inquiry: &Inquiry) -> Step<Report> {
     match &inquiry.question.subject {
         Subject::Pair(pair) => {
+            if let Some(report) = crate::past::of_pair(inquiry, pair)? {
+                return Ok(report);
+            }
             let clients = Client::all(inquiry, pair)?;
             let lookups = clients.iter().map(|client| past::lookups(inquiry, client, pair));
             let judged =
@@ -41,6 +44,8 @@ pub fn investigate(inquiry: &Inquiry) -> Step<Report> {
             }
             Ok(report)
         }
+        Subject::Review { target, window } => crate::past::of_target(inquiry, target, *window),
+        Subject::Changes { concerns, window } => crate::past::of_changes(inquiry, concerns, *window),
         Subject::Failure(attempt) => of_failure(inquiry, attempt),
         Subject::Lookup(lookup) => Ok(match seen_lookups::of_subject(inquiry, lookup)? {
             Some((src, name, judged)) => report(inquiry, &src, &name, vec![judged], false),
@@ -175,7 +180,13 @@ fn overall(verdicts: impl Iterator<Item = Verdict> + Clone) -> Verdict {
     }
 }
 
-fn report(inquiry: &Inquiry, src: &str, dst: &str, mut judged: Vec<Judged>, in_time_order: bool) -> Report {
+pub fn report(
+    inquiry: &Inquiry,
+    src: &str,
+    dst: &str,
+    mut judged: Vec<Judged>,
+    in_time_order: bool,
+) -> Report {
     if !in_time_order {
         judged.sort_by_key(|judged| (!judged.has_cause(), !judged.attempt.verdict.is_failure()));
     }
@@ -214,5 +225,6 @@ fn report(inquiry: &Inquiry, src: &str, dst: &str, mut judged: Vec<Judged>, in_t
         findings,
         blind_spots: inquiry.blind_spots().iter().map(|spot| printable(spot)).collect(),
         not_tested: not_tested.filter(|_| verdict == Verdict::Ok).map(str::to_owned).collect(),
+        past: None,
     }
 }

@@ -15,10 +15,12 @@ mod journey;
 pub mod kernel;
 mod node;
 pub mod parse;
+mod past;
 mod policy;
 pub mod report;
 mod server;
 mod target;
+pub mod timeline;
 pub mod words;
 
 use tracer_evidence::request::Request;
@@ -27,6 +29,8 @@ use tracer_evidence::snapshot::Snapshot;
 pub use crate::client::label;
 pub use crate::findings::dns::tries::{hops as describe_tries, outcome as describe_reply};
 use crate::inquiry::{Halt, Inquiry};
+pub use crate::past::clock::Skew;
+pub use crate::past::gaps::sentences as describe_gaps;
 use crate::report::Report;
 
 /// The question makes no sense, as when it names a pod that does not exist.

@@ -13,6 +13,8 @@ use crate::words::printable;
 
 pub const SRC_FORMS: &str = "[NS/]POD, [NS/]KIND/NAME (such as deploy/api), node/NAME, an IP address, \
                              outside, netns/NAME or pid/N";
+pub const TARGET_FORMS: &str =
+    "[NS/]svc/NAME, [NS/]KIND/NAME (such as deploy/api), [NS/]POD, node/NAME, an IP address or outside";
 pub const DST_FORMS: &str = "HOST:PORT[/udp], [IPV6]:PORT[/udp], a URL, [NS/]svc/NAME[:PORT], [NS/]pod/NAME:PORT, or a NAME to look up";
 /// The longest DNS or object name.
 const MAX_NAME: usize = 253;
@@ -75,6 +77,15 @@ fn object(namespace: &str, text: &str) -> Result<Name, &'static str> {
 /// `namespace` applies where the text names none.
 pub fn src(text: &str, namespace: &str) -> Result<Src, Invalid> {
     read_src(text.trim(), namespace).map_err(|problem| invalid("SRC", text, problem, SRC_FORMS))
+}
+
+/// What `explain` takes as its only argument.
+pub fn target(text: &str, namespace: &str) -> Result<Src, Invalid> {
+    read_src(text.trim(), namespace).map_err(|problem| {
+        let problem = if text.contains(':') { "it has a port, so name a client before it" } else { problem };
+        // A URL may hold a password.
+        invalid("TARGET", text.rsplit('@').next().unwrap_or(text), problem, TARGET_FORMS)
+    })
 }
 
 fn read_src(text: &str, namespace: &str) -> Result<Src, &'static str> {

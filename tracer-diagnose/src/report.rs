@@ -8,6 +8,7 @@ use tracer_evidence::cluster::Name;
 use tracer_evidence::net::Direction;
 
 pub use crate::findings::code::Code;
+use crate::timeline::Past;
 use crate::words::printable;
 
 pub const SCHEMA: u32 = 1;
@@ -30,6 +31,9 @@ pub struct Report {
     pub blind_spots: Vec<String>,
     /// What an `ok` does not vouch for.
     pub not_tested: Vec<String>,
+    /// Only in a report on the past.
+    #[serde(flatten)]
+    pub past: Option<Past>,
 }
 
 /// What the application sees.

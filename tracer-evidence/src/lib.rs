@@ -7,6 +7,7 @@ pub mod capacity;
 pub mod change;
 pub mod cluster;
 pub mod dns;
+pub mod history;
 pub mod host;
 pub mod json;
 pub mod names;

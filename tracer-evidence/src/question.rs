@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cluster::{Name, PortRef};
 use crate::dns::SeenLookup;
+use crate::history::{Concerns, Window};
 use crate::net::Protocol;
 use crate::packet::Attempt;
 
@@ -30,6 +31,10 @@ pub enum Subject {
     Failure(Attempt),
     /// A lookup that the node saw, for `tracer tail`.
     Lookup(SeenLookup),
+    /// `tracer explain` with one argument.
+    Review { target: Src, window: Window },
+    /// The changes beside the lines of `tracer tail --since`.
+    Changes { concerns: Concerns, window: Window },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -48,9 +53,22 @@ pub enum Method {
     NoProbe,
     /// The failures on record since then.
     Since(Timestamp),
+    /// Those between two times.
+    Between(Timestamp, Timestamp),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+impl Method {
+    /// `None` for a question about the present.
+    pub fn window(self) -> Option<Window> {
+        match self {
+            Self::Since(since) => Some(Window::since(since)),
+            Self::Between(since, until) => Some(Window { since, until: Some(until) }),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Src {
     Pod(Name),
@@ -66,7 +84,7 @@ pub enum Src {
     Pid(u32),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Dst {
     /// A name or an address, as the application would write it.
@@ -89,7 +107,24 @@ pub enum Dst {
     Name(String),
 }
 
+impl Dst {
+    /// The Service or pod that it names outright.
+    pub fn object(&self) -> Option<Src> {
+        match self {
+            Self::Service { name, .. } => {
+                Some(Src::Workload { kind: "Service".to_owned(), name: name.clone() })
+            }
+            Self::Pod { name, .. } => Some(Src::Pod(name.clone())),
+            _ => None,
+        }
+    }
+}
+
 impl Src {
+    pub fn service(&self) -> Option<&Name> {
+        if let Self::Workload { kind, name } = self { (kind == "Service").then_some(name) } else { None }
+    }
+
     pub fn namespace(&self) -> Option<&str> {
         match self {
             Self::Pod(name) | Self::Workload { name, .. } => Some(&name.namespace),

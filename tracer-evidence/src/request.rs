@@ -9,6 +9,7 @@ use crate::capacity::{Census, Neighbours, PortPool, PortUse, Pressure};
 use crate::change::{Change, Object};
 use crate::cluster::{Holder, Lookup, Name, Node, Pod, PodList, Service};
 use crate::dns::{About, Resolution, ResolverConfig, SeenLookup};
+use crate::history::{Chronicle, ClusterEvent, Recollection, Scope, Window};
 use crate::host::{Link, Listener, Route, TcProgram, VirtualServer};
 use crate::net::{Flow, NetnsId, Protocol};
 use crate::packet::{Attempt, Conntrack, Trace, Watch};
@@ -119,6 +120,14 @@ requests! {
     ListAttempts { protocol: Protocol, server: SocketAddr, since: Timestamp } -> Vec<Attempt>;
     /// The evidence of the failures on record, oldest first. `client` is a name as reports print it.
     ListFailures { client: Option<String>, protocol: Protocol, server: SocketAddr, since: Timestamp } -> Vec<Snapshot>;
+    ReadClock { round: u8 } -> Timestamp;
+    /// The window is by the clock of the node that is asked, here and below.
+    RecallFailures { scope: Scope, window: Window } -> Recollection;
+    RecallEvidence { record: u64 } -> Snapshot;
+    /// Also those of these namespaces' policies and routes. If there are too many, those closest to `near`.
+    RecallChanges { objects: Vec<Object>, namespaces: Vec<String>, window: Window, near: Timestamp } -> Chronicle;
+    /// The newest Kubernetes Events of an object, without tracer's own.
+    ListEvents { object: Object } -> Vec<ClusterEvent>;
     /// The applications' own lookups, newest first.
     ListLookups { netns: NetnsId, about: About } -> Vec<SeenLookup>;
     /// As `ListFailures`, for the lookups of a name that failed.

@@ -5,6 +5,7 @@
 
 mod ages;
 mod decode;
+mod edits;
 mod error;
 mod eval;
 mod kernel;
@@ -16,6 +17,7 @@ mod print;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use jiff::Timestamp;
 use tracer_evidence::net::NetnsId;
 use tracer_evidence::rules::{Evaluation, Inventory, Packet, Rule};
 use tracer_host::Host;
@@ -71,6 +73,12 @@ impl Rules {
     /// Looks for new rules, so that they can be dated. Call it every few seconds.
     pub fn refresh(&self, netns: NetnsId) -> Result<(), Error> {
         self.inside(netns, Memory::refresh)
+    }
+
+    /// The edits to the firewall that were noticed since the last call, in words that follow the node's name.
+    pub fn take_edits(&self, netns: NetnsId) -> Vec<(Timestamp, String)> {
+        let memory = lock(&self.namespaces).get(&netns).cloned();
+        memory.map(|memory| lock(&memory).take_edits()).unwrap_or_default()
     }
 
     /// Forgets every other namespace.

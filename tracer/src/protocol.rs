@@ -2,10 +2,12 @@
 //!
 //! Agents of two releases talk during a rolling upgrade, so variants and fields are only ever added.
 
+use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 use tracer_evidence::Timestamp;
+use tracer_evidence::history::{Concerns, Window};
 use tracer_evidence::packet::{Failure, Source};
-use tracer_evidence::question::Pair;
+use tracer_evidence::question::{Pair, Src};
 use tracer_evidence::request::{Answer, Request};
 
 use crate::event::{Event, Filter};
@@ -16,12 +18,24 @@ use crate::event::{Event, Filter};
 pub enum Command {
     /// Answered by the question, and then by each entry of its evidence.
     Explain(Pair),
+    /// Answered as `Explain` is, and so is the next.
+    Review {
+        target: Src,
+        window: Window,
+    },
+    Changes {
+        concerns: Concerns,
+        window: Window,
+    },
     /// Answered by a stream of [`Feed`].
     Tail(Subscription),
     /// Answered by a [`Status`].
     Status,
     /// Passed on to that node's agent, if one is named, and answered by a [`Reply`].
-    Ask { node: Option<String>, request: Box<Request> },
+    Ask {
+        node: Option<String>,
+        request: Box<Request>,
+    },
 }
 
 /// What an agent asks another. Watches and probes last until the connection closes.
@@ -38,11 +52,19 @@ pub enum Call {
 
 pub type Reply = Result<Answer, String>;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Subscription {
     pub filter: Filter,
     /// Begin with the failures on record since then.
     pub since: Option<Timestamp>,
+    #[serde(default)]
+    pub until: Option<Timestamp>,
+    /// Say which times the record does not cover.
+    #[serde(default)]
+    pub gaps: bool,
+    /// How far the callee's clock is ahead of the reader's, by which all times go.
+    #[serde(default)]
+    pub ahead: SignedDuration,
     pub follow: bool,
 }
 

@@ -92,7 +92,8 @@ impl Indexed for core::Node {
         index.nodes.insert(convert::node(self));
     }
 
-    fn delete(index: &mut Index, name: &Name, _: Option<Timestamp>) {
+    fn delete(index: &mut Index, name: &Name, now: Option<Timestamp>) {
+        index.changes.note(now, Object::Node(name.name.clone()), [What::Deleted]);
         index.nodes.remove(&name.name);
     }
 

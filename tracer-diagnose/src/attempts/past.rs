@@ -1,4 +1,4 @@
-//! Replays the failures that are on record, each by the cluster as it was.
+//! Replays failures as the first release recorded them, for its snapshots and for nodes that still run it.
 
 use tracer_evidence::Timestamp;
 use tracer_evidence::question::{Dst, Method, Pair, Subject};

@@ -54,6 +54,7 @@ fn summary(members: &[Member], fails: impl Fn(&Trial) -> Option<(Verdict, Findin
             findings: Vec::from_iter(cause),
             blind_spots: Vec::new(),
             not_tested: Vec::new(),
+            past: None,
         };
         Cell::new(trial, Ok(report), false)
     };

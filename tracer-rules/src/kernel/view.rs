@@ -13,6 +13,7 @@ use super::{Snapshot, legacy, nft};
 use crate::Error;
 use crate::ages::{Ages, Fingerprint};
 use crate::decode::legacy::{Info, LegacyTable};
+use crate::edits::Edits;
 use crate::eval::Library;
 use crate::model::{BaseChain, Chain, Elements, IpSet, Set, Table};
 
@@ -44,6 +45,8 @@ pub struct Memory {
     nft: Generation,
     nft_ages: Ages,
     legacy_ages: Ages,
+    nft_edits: Edits,
+    legacy_edits: Edits,
     /// What the legacy tables looked like when they were last read.
     legacy_seen: Option<(Vec<Info>, Instant)>,
     rest_until: Option<Instant>,
@@ -93,6 +96,10 @@ impl Memory {
         }
     }
 
+    pub fn take_edits(&mut self) -> Vec<(Timestamp, String)> {
+        [self.nft_edits.take(), self.legacy_edits.take()].concat()
+    }
+
     fn check_identity(&mut self) {
         let mut cookie = [0; 8];
         let asked = legacy::socket(AddressFamily::INET).and_then(|socket| {
@@ -115,6 +122,7 @@ impl Memory {
             return Err(Error::Changing);
         }
         self.nft_ages.update(present.into_iter(), Timestamp::now());
+        self.nft_edits.update(&snapshot, Timestamp::now());
         self.nft = Generation { number, snapshot, ..Generation::default() };
         Ok(())
     }
@@ -155,6 +163,7 @@ impl<'a> View<'a> {
         let mut present = Vec::new();
         let legacy = legacy::snapshot(&legacy_tables, netfilter, &mut present);
         memory.legacy_ages.update(present.into_iter(), Timestamp::now());
+        memory.legacy_edits.update(&legacy, Timestamp::now());
         memory.legacy_seen = Some((infos, Instant::now()));
         let bases = memory.nft.snapshot.bases.iter().chain(&legacy.bases).cloned().collect();
         let (legacy_chains, ipsets, volatile) = Default::default();

@@ -9,6 +9,7 @@ use futures::future::join_all;
 use tokio::sync::Mutex;
 use tracer_diagnose::words::printable;
 use tracer_evidence::cluster::Lookup;
+use tracer_evidence::history::Recollection;
 use tracer_evidence::host::{Link, Role};
 use tracer_evidence::net::{Flow, NetnsId};
 use tracer_evidence::packet::{Conntrack, ConntrackState};
@@ -76,6 +77,8 @@ impl Session {
                         .ok_or(error)?,
                 })
             }
+            Request::ListEvents(ask) => ask.answer(agent.cluster()?.events_of(&ask.object).await?),
+            Request::ReadClock(ask) => ask.answer(tracer_evidence::Timestamp::now()),
             Request::Locate(ask) => {
                 let locate = || {
                     agent.blocking({
@@ -196,10 +199,19 @@ impl Agent {
                 seen.retain(|attempt| !self.host.is_own_query(attempt.flow));
                 ask.answer(self.failures.real_attempts(seen, &ask))
             }
-            Request::ListFailures(ask) => ask.answer(self.failures.journal().snapshots(&ask)),
+            Request::ListFailures(ask) => ask.answer(self.history.snapshots(&ask)),
             Request::ListChanges(ask) => ask.answer(self.history.changes(&ask)),
+            Request::RecallFailures(ask) => {
+                let blind = self.observer.as_ref().err().cloned();
+                ask.answer(Recollection { blind, ..self.history.recall(&ask.scope, ask.window) })
+            }
+            Request::RecallEvidence(ask) => ask.answer(self.history.evidence(ask.record)?),
+            Request::RecallChanges(ask) => {
+                self.note_rule_edits();
+                ask.answer(self.history.chronicle(&ask))
+            }
             Request::ListLookups(ask) => ask.answer(self.list_lookups(&ask)?),
-            Request::ListFailedLookups(ask) => ask.answer(self.failures.journal().lookups(&ask)),
+            Request::ListFailedLookups(ask) => ask.answer(self.history.lookups(&ask)),
             other => bail!("{other:?} does not only read"),
         })
     }

@@ -74,6 +74,8 @@ pub struct Options {
     /// The namespace of the agents' Secret
     #[arg(long, env = "TRACER_NAMESPACE", default_value = "tracer")]
     namespace: String,
+    #[command(flatten)]
+    history: history::Settings,
     /// Do without Kubernetes. Outside a pod that is the default, unless KUBECONFIG is set
     #[arg(long, conflicts_with = "api_server")]
     standalone: bool,
@@ -108,7 +110,7 @@ struct Agent {
     cluster: Option<Cluster>,
     peers: Peers,
     failures: Failures,
-    history: History,
+    history: Arc<History>,
     lookups: Lookups,
 }
 
@@ -136,6 +138,7 @@ pub async fn run(socket: &Path, options: Options) -> Result<()> {
     if let Ok(observer) = &agent.observer {
         observer.stop();
     }
+    agent.close_history().await;
     std::fs::remove_file(socket).ok();
     served
 }
@@ -171,7 +174,8 @@ impl Agent {
             Ok((observer, seen)) => (Ok(observer), Some(seen)),
             Err(error) => (Err(error.to_string()), None),
         };
-        let (failures, notices) = Failures::new();
+        let history = History::start(&options.history)?;
+        let (failures, notices) = Failures::new(Arc::clone(&history));
         let agent = Arc::new(Self {
             node,
             probes: options.probes,
@@ -183,7 +187,7 @@ impl Agent {
             cluster,
             peers: Peers::new(options.peer_port, options.namespace),
             failures,
-            history: History::default(),
+            history,
             lookups: Lookups::new(options.dns_names),
         });
         if let Some(cluster) = &agent.cluster {
@@ -224,6 +228,7 @@ impl Agent {
                 vec![Source { name: "kernel programs".to_owned(), problem: Some(problem.clone()) }]
             }
         };
+        sources.push(self.history.source());
         if let Some(cluster) = &self.cluster {
             sources.extend(cluster.sources());
             sources.push(self.peers.source());

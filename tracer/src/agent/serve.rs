@@ -115,6 +115,14 @@ async fn reply(channel: &mut Channel, reply: &Reply) -> Result<()> {
 async fn command(agent: Arc<Agent>, mut channel: Channel) -> Result<()> {
     match next(&mut channel).await? {
         Some(Command::Explain(pair)) => explain(&agent, pair, &mut channel).await,
+        Some(Command::Review { target, window }) => {
+            info!("asked to explain {} ({window:?})", printable(&target.to_string()));
+            inquire(&agent, Subject::Review { target, window }, &mut channel).await
+        }
+        Some(Command::Changes { concerns, window }) => {
+            info!("asked for changes ({window:?})");
+            inquire(&agent, Subject::Changes { concerns, window }, &mut channel).await
+        }
         Some(Command::Tail(subscription)) => {
             info!("asked to tail");
             tail::whole_cluster(&agent, subscription, &mut channel).await
@@ -134,9 +142,13 @@ async fn command(agent: Arc<Agent>, mut channel: Channel) -> Result<()> {
 
 async fn explain(agent: &Arc<Agent>, pair: Pair, channel: &mut Channel) -> Result<()> {
     info!("asked to explain {}", printable(&format!("{} → {} ({:?})", pair.src, pair.dst, pair.method)));
+    inquire(agent, Subject::Pair(pair), channel).await
+}
+
+async fn inquire(agent: &Arc<Agent>, subject: Subject, channel: &mut Channel) -> Result<()> {
     let snapshot = {
         let _turn = EXPLAINS.acquire().await?;
-        agent.gather(Subject::Pair(pair)).await
+        agent.gather(subject).await
     };
     channel.send(&snapshot.question).await?;
     for entry in &snapshot.evidence {

@@ -35,18 +35,14 @@ const MAX_BACKLOG: usize = 20_000;
 type News = (String, Result<Feed, String>);
 
 async fn own_feed(agent: Arc<Agent>, subscription: Subscription, out: mpsc::Sender<News>) -> Result<()> {
-    let send = async |feed| out.send((agent.node.clone(), Ok(feed))).await;
-    let (mut past, mut live) = agent.failures.subscribe(subscription.since);
+    let send = async |feed| out.send((agent.node.clone(), Ok(subscription.for_reader(feed)))).await;
+    let (past, mut live) = agent.subscribe(&subscription).await?;
     let mut lookups = subscription.filter.dns.then(|| agent.lookups.live.subscribe());
-    match (subscription.filter.dns, subscription.since) {
-        (true, _) if !agent.lookups.is_on => {
-            send(Feed::Remark(format!("{}: {TURNED_OFF}", agent.node))).await?
-        }
-        (true, Some(since)) => past.extend(agent.past_lookups(since).await),
-        _ => {}
+    if subscription.filter.dns && !agent.lookups.is_on {
+        send(Feed::Remark(format!("{}: {TURNED_OFF}", agent.node))).await?;
     }
-    for event in past.into_iter().filter(|event| subscription.filter.admits(event)) {
-        send(Feed::Event(Box::new(event))).await?;
+    for feed in past {
+        send(feed).await?;
     }
     if let Err(problem) = &agent.observer {
         send(Feed::Blind(problem.clone())).await?;
@@ -95,7 +91,8 @@ async fn peer_feed(
         let mut was_live = false;
         let relay = async {
             let mut channel = agent.connect(&node).await?;
-            channel.send(&Call::Tail(subscription.clone())).await?;
+            let theirs = timeout(CATCH_UP, subscription.clone().across(&mut channel)).await;
+            channel.send(&Call::Tail(theirs.ok().context("it took too long")??)).await?;
             loop {
                 let patience = if was_live { Duration::MAX } else { CATCH_UP };
                 let feed = timeout(patience, channel.recv())

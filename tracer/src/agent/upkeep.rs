@@ -50,6 +50,11 @@ pub async fn follow_rules(agent: Arc<Agent>) {
         if let Err(error) = agent.blocking(|agent| Ok(agent.rules.refresh(agent.host.node())?)).await {
             debug!("{error:#}");
         }
+        let note = |agent: &Agent| {
+            agent.note_rule_edits();
+            Ok(())
+        };
+        agent.blocking(note).await.ok();
         tokio::time::sleep(RULES_INTERVAL).await;
     }
 }

@@ -82,6 +82,7 @@ fn hops(snapshot: &Snapshot) -> Vec<Hop<'_>> {
             (Request::GetTrace(ask), Ok(Answer::GetTrace(trace))) => {
                 traces.insert((entry.node.as_str(), ask.flow), trace);
             }
+            (_, Ok(Answer::RecallEvidence(past))) => found.extend(hops(past)),
             (_, Ok(Answer::ListFailures(past))) => found.extend(past.iter().flat_map(hops)),
             _ => {}
         }

@@ -5,15 +5,19 @@ use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use jiff::SignedDuration;
 use tokio::time::timeout;
 use tracer_diagnose::parse;
-use tracer_evidence::Timestamp;
+use tracer_evidence::history::{Window, shift};
 use tracer_evidence::question::{Method, Pair};
 use tracer_evidence::snapshot::Snapshot;
 
-use super::Format;
+use super::{Format, window};
 use crate::protocol::Command;
 use crate::{agent, capture, render};
+
+/// How far back a question about the past goes without `--since`.
+const USUAL_WINDOW: SignedDuration = SignedDuration::from_mins(30);
 
 const EXAMPLES: &str = "\
 Examples:
@@ -21,6 +25,8 @@ Examples:
   tracer explain -n shop deploy/api https://payments.billing/
   tracer explain shop/client db.billing
   tracer explain outside 192.0.2.10:443
+  tracer explain shop/client web:80 --since 1h --until 20m
+  tracer explain -n shop svc/web
   tracer explain --from snapshot.json
   tracer explain shop/client web:80 --pcap - | wireshark -k -i -
 
@@ -29,9 +35,9 @@ Exit status: 0 it works, 1 it fails, 2 bad arguments or no agent, 3 unknown.";
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    #[arg(required_unless_present = "from", help = format!("The client: {}", parse::SRC_FORMS))]
+    #[arg(required_unless_present = "from", help = format!("The client: {}. With no DST, the recent failures to and from it are explained", parse::SRC_FORMS))]
     src: Option<String>,
-    #[arg(required_unless_present = "from", help = format!("What it dials: {}", parse::DST_FORMS))]
+    #[arg(help = format!("What it dials: {}", parse::DST_FORMS))]
     dst: Option<String>,
     /// The namespace of SRC and DST, where they name none
     #[arg(short, long)]
@@ -44,9 +50,12 @@ pub struct Args {
     /// Send nothing: judge the last minute's traffic, or else predict from the rules
     #[arg(long)]
     no_probe: bool,
-    /// Judge the failures on record since this time (10m, or RFC 3339), and send nothing
+    /// Judge the failures on record since this time (10m, or RFC 3339), and send nothing [with no DST: 30m]
     #[arg(long, value_name = "TIME")]
     since: Option<String>,
+    /// Leave out the failures after this time
+    #[arg(long, value_name = "TIME")]
+    until: Option<String>,
     /// Also store the evidence. With -, it goes to standard output and the report to standard error
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
@@ -54,7 +63,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     pcap: Option<PathBuf>,
     /// Report on stored evidence (- for standard input), with no agent and no root
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["src", "dst", "namespace", "container", "no_probe", "since"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["src", "dst", "namespace", "container", "no_probe", "since", "until"])]
     from: Option<PathBuf>,
 }
 
@@ -69,6 +78,7 @@ pub async fn run(socket: &Path, args: Args) -> Result<u8> {
     );
     let snapshot = match &args.from {
         Some(path) => read(path)?,
+        None if args.dst.is_none() => ask(socket, args.review()?).await?,
         None => gather(socket, args.pair()?).await?,
     };
     let report = tracer_diagnose::diagnose(&snapshot)?;
@@ -97,6 +107,17 @@ pub async fn run(socket: &Path, args: Args) -> Result<u8> {
 }
 
 impl Args {
+    fn window(&self) -> Result<Window> {
+        window::read(self.since.as_deref(), self.until.as_deref(), |end| shift(end, -USUAL_WINDOW))
+    }
+
+    fn review(&self) -> Result<Command> {
+        ensure!(self.container.is_none(), "--container chooses where a probe comes from, so it needs a DST");
+        let namespace = self.namespace.as_deref().unwrap_or("default");
+        let target = parse::target(self.src.as_deref().unwrap_or_default(), namespace)?;
+        Ok(Command::Review { target, window: self.window()? })
+    }
+
     fn pair(&self) -> Result<Pair> {
         let src = parse::src(
             self.src.as_deref().unwrap_or_default(),
@@ -104,10 +125,11 @@ impl Args {
         )?;
         let namespace = self.namespace.as_deref().or(src.namespace()).unwrap_or("default");
         let dst = parse::dst(self.dst.as_deref().unwrap_or_default(), namespace)?;
-        let method = match &self.since {
-            Some(time) => Method::Since(parse::since(time, Timestamp::now())?),
-            None if self.no_probe => Method::NoProbe,
-            None => Method::Probe,
+        let method = match self.window()? {
+            Window { since, until: Some(until) } => Method::Between(since, until),
+            Window { since, .. } if self.since.is_some() => Method::Since(since),
+            _ if self.no_probe => Method::NoProbe,
+            _ => Method::Probe,
         };
         Ok(Pair {
             src,
@@ -119,8 +141,12 @@ impl Args {
 }
 
 pub(super) async fn gather(socket: &Path, pair: Pair) -> Result<Snapshot> {
+    ask(socket, Command::Explain(pair)).await
+}
+
+pub(super) async fn ask(socket: &Path, command: Command) -> Result<Snapshot> {
     let receive = async {
-        let mut channel = super::send(socket, &Command::Explain(pair)).await?;
+        let mut channel = super::send(socket, &command).await?;
         let stopped = || anyhow!("the agent stopped before it had answered; see its log");
         let mut snapshot = Snapshot::new(channel.recv().await?.ok_or_else(stopped)?);
         // The evidence ends with a null, which tells a whole answer from a cut one.

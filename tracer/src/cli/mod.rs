@@ -5,6 +5,8 @@ mod cleanup;
 mod explain;
 mod status;
 mod tail;
+mod tail_changes;
+mod window;
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};

@@ -1,6 +1,7 @@
 //! Reports and events as text. The output stream removes the colours where they are not wanted.
 
 mod check;
+mod past;
 mod report;
 
 use anstyle::{AnsiColor, Style};
@@ -8,6 +9,7 @@ use tracer_diagnose::report::{Severity, Verdict};
 use tracer_diagnose::words::printable;
 
 pub use self::check::check;
+pub use self::past::moment;
 pub use self::report::report;
 use crate::event::Event;
 

@@ -3,7 +3,7 @@
 use tracer_diagnose::report::{Attempt, Basis, Finding, Hop, Report, Status};
 use tracer_diagnose::words;
 
-use super::{BAD, BOLD, DIM, DOUBTFUL, GOOD, HELPFUL, paint, predicate, severity_style};
+use super::{BAD, BOLD, DIM, DOUBTFUL, GOOD, HELPFUL, paint, past, predicate, severity_style};
 
 pub fn report(report: &Report) -> String {
     let pair = paint(BOLD, format!("{} → {}", report.src, report.dst));
@@ -13,11 +13,21 @@ pub fn report(report: &Report) -> String {
         }
         None => format!("{pair} {}", predicate(report.verdict)),
     };
-    let mut paragraphs = vec![vec![headline], path(&report.path)];
-    if report.attempts.len() > 1 {
+    let target = report.past.as_ref().and_then(|past| past.target.as_ref());
+    let mut paragraphs = match target {
+        Some(target) => vec![vec![past::headline(report, target)]],
+        None => vec![vec![headline], path(&report.path)],
+    };
+    paragraphs[0].extend(report.past.iter().map(|past| past::window(report, past)));
+    if report.attempts.len() > 1 && target.is_none() {
         paragraphs.push(attempts(&report.attempts));
     }
-    paragraphs.extend(report.findings.iter().map(finding));
+    let mut findings: Vec<_> = report.findings.iter().map(finding).collect();
+    for cause in report.past.iter().flat_map(|past| &past.causes).filter(|_| target.is_some()) {
+        findings[cause.finding].splice(1..1, past::parties(cause));
+    }
+    paragraphs.extend(findings);
+    paragraphs.extend(report.past.iter().map(|past| past::timeline(report, past)));
     let mut caveats: Vec<_> =
         report.blind_spots.iter().map(|spot| format!("{} {spot}", paint(DOUBTFUL, "blind spot:"))).collect();
     if !report.not_tested.is_empty() {

@@ -38,8 +38,7 @@ impl Agent {
             standalone: self.cluster.is_none(),
             subject: Subject::Failure(attempt.clone()),
         });
-        let mut journal = self.failures.journal();
-        journal.add(event.clone(), attempt, &snapshot);
+        self.history.record(&event, attempt, &snapshot);
         self.failures.live.send(Feed::Event(Box::new(event))).ok();
     }
 }

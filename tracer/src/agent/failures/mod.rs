@@ -5,14 +5,13 @@
 mod counted;
 mod fold;
 mod hairpin;
-mod journal;
 mod report;
 mod routine;
 mod stalls;
 mod storm;
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -28,7 +27,7 @@ use tracer_host::Dial;
 use tracer_observe::Observer;
 
 use self::fold::Folder;
-use self::journal::Journal;
+use super::history::History;
 use super::{Agent, lock};
 use crate::event::Event;
 use crate::protocol::Feed;
@@ -46,7 +45,7 @@ const SIZE_TEST_MEMORY: Duration = Duration::from_secs(20);
 static DIAGNOSES: Semaphore = Semaphore::const_new(16);
 
 pub struct Failures {
-    journal: Mutex<Journal>,
+    history: Arc<History>,
     live: broadcast::Sender<Feed>,
     notices: mpsc::Sender<Failure>,
     probes: Mutex<VecDeque<(Probe, Instant)>>,
@@ -60,20 +59,15 @@ enum Witness {
 }
 
 impl Failures {
-    pub fn new() -> (Self, mpsc::Receiver<Failure>) {
+    pub fn new(history: Arc<History>) -> (Self, mpsc::Receiver<Failure>) {
         let (notices, received) = mpsc::channel(NOTICE_QUEUE);
         let live = broadcast::Sender::new(LIVE_QUEUE);
-        (Self { journal: Mutex::default(), live, notices, probes: Mutex::default() }, received)
-    }
-
-    pub fn journal(&self) -> MutexGuard<'_, Journal> {
-        lock(&self.journal)
+        (Self { history, live, notices, probes: Mutex::default() }, received)
     }
 
     /// Puts an event on record, and tells each `tail`.
     pub fn publish(&self, event: Event, attempt: Attempt, snapshot: &Snapshot) {
-        let mut journal = self.journal();
-        journal.add(event.clone(), attempt, snapshot);
+        self.history.record(&event, attempt, snapshot);
         self.live.send(Feed::Event(Box::new(event))).ok();
     }
 
@@ -81,10 +75,8 @@ impl Failures {
         self.live.send(Feed::Remark(sentence)).ok();
     }
 
-    /// The events since then, and those to come, with no gap or overlap between them.
-    pub fn subscribe(&self, since: Option<Timestamp>) -> (Vec<Event>, broadcast::Receiver<Feed>) {
-        let journal = self.journal();
-        (since.map(|since| journal.events(since)).unwrap_or_default(), self.live.subscribe())
+    pub fn subscribe(&self) -> broadcast::Receiver<Feed> {
+        self.live.subscribe()
     }
 
     /// The lock is held while they are sent, since a probe can fail before its port is known here.
@@ -124,7 +116,7 @@ impl Failures {
     /// What the kernel saw, without probes, and with the drops that other nodes told of.
     pub fn real_attempts(&self, mut seen: Vec<Attempt>, ask: &ListAttempts) -> Vec<Attempt> {
         seen.retain(|attempt| !self.is_probe(attempt));
-        for recorded in self.journal().attempts(ask) {
+        for recorded in self.history.attempts(ask) {
             if matches!(recorded.ending, Ending::Stalled(_)) {
                 // A reset that follows is only its result.
                 seen.retain(|attempt| attempt.flow != recorded.flow || attempt.ending != Ending::Reset);
@@ -168,6 +160,7 @@ pub async fn run(
         }
         let unreported = || agent.observer().map(Observer::unreported).unwrap_or_default();
         for storm in folder.sweep(Instant::now(), unreported) {
+            agent.history.note_undiagnosed();
             tokio::spawn(Arc::clone(&agent).report_storm(storm));
         }
     }

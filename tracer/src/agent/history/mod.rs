@@ -1,46 +1,179 @@
-//! What this node remembers of the changes around it.
+//! What this node remembers: failures with the evidence of their moment, and the changes around them.
+//!
+//! Only an index stays in memory. A thread of its own writes the records to the file.
 
-use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
+mod changes;
+mod disk;
+mod ends;
+mod failures;
+mod first_release;
+mod frame;
+mod gaps;
+mod likeness;
+mod load;
+mod record;
+mod scope;
+mod settings;
+mod store;
+mod tail;
+#[cfg(test)]
+mod tests;
+mod ticks;
 
-use tokio::sync::broadcast::Receiver;
-use tokio::sync::broadcast::error::RecvError;
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use jiff::SignedDuration;
+use tracer_evidence::Timestamp;
 use tracer_evidence::change::Change;
-use tracer_evidence::request::ListChanges;
+use tracer_evidence::history::{Gap, Owner, SOURCE, Why, shift};
+use tracer_evidence::packet::{Attempt, Source};
+use tracer_evidence::snapshot::Snapshot;
 
+pub use self::changes::follow_cluster;
+use self::disk::Disk;
+use self::ends::Ends;
+use self::frame::{Detail, Entry};
+use self::record::{Body, Record};
+pub use self::settings::Settings;
+use self::store::Store;
+use self::ticks::Tick;
 use super::{Agent, lock};
+use crate::event::Event;
 
-const MAX_CHANGES: usize = 8192;
+/// Repeats join a record for this long, and then start a new one with fresh evidence.
+const JOIN: SignedDuration = SignedDuration::from_secs(60);
+/// Writes are gathered for this long.
+const BATCH: Duration = Duration::from_millis(100);
+/// How often the file gets a sign of life, which dates a crash.
+const HEARTBEAT: Duration = Duration::from_secs(5);
+/// After a longer time between two of those, the agent had been stopped or its machine paused.
+const STOPPED: SignedDuration = SignedDuration::from_secs(20);
+const LAST_SAVE: Duration = Duration::from_secs(2);
+/// Failures that are not diagnosed are counted up this often.
+const UNDIAGNOSED: SignedDuration = SignedDuration::from_secs(2);
 
-#[derive(Default)]
 pub struct History {
-    changes: Mutex<VecDeque<Change>>,
+    store: Mutex<Store>,
+    disk: Mutex<Option<Disk>>,
+    doorbell: SyncSender<()>,
 }
 
 impl History {
-    pub fn note(&self, change: Change) {
-        let mut changes = lock(&self.changes);
-        if changes.len() >= MAX_CHANGES {
-            changes.pop_front();
-        }
-        changes.push_back(change);
+    /// Reads the file, and starts its writer. It waits for the disk.
+    pub fn start(settings: &Settings) -> Result<Arc<Self>> {
+        let (history, rung) = Self::open(settings, Timestamp::now());
+        let history = Arc::new(history);
+        let writer = Arc::clone(&history);
+        thread::Builder::new().name("history".to_owned()).spawn(move || writer.keep_saving(&rung))?;
+        Ok(history)
     }
 
-    /// Oldest first.
-    pub fn changes(&self, ask: &ListChanges) -> Vec<Change> {
-        let is_asked = |change: &&Change| change.at >= ask.since && ask.objects.contains(&change.object);
-        let mut changes: Vec<_> = lock(&self.changes).iter().filter(is_asked).cloned().collect();
-        changes.sort_by_key(|change| change.at);
-        changes
+    fn open(settings: &Settings, now: Timestamp) -> (Self, Receiver<()>) {
+        let mut store = Store::new(disk::room(settings.history_size));
+        let opened = Disk::open(&settings.history_dir, settings.history_size, &mut store);
+        store.problem = opened.as_ref().err().map(disk::in_memory_only);
+        let (disk, alive) = opened.ok().unzip();
+        store.add_gap(match alive.flatten() {
+            Some(alive) => Gap { from: alive.min(now), to: now, why: Why::Down },
+            None => Gap { from: Timestamp::UNIX_EPOCH, to: now, why: Why::NotBegun },
+        });
+        store.expire(now);
+        let (doorbell, rung) = sync_channel(1);
+        let history = Self { store: Mutex::new(store), disk: Mutex::new(disk), doorbell };
+        history.save(Some(now));
+        (history, rung)
+    }
+
+    fn keep_saving(&self, rung: &Receiver<()>) {
+        let (mut beat, mut alive) = (Instant::now(), Timestamp::now());
+        loop {
+            rung.recv_timeout(HEARTBEAT.saturating_sub(beat.elapsed())).ok();
+            let (now, is_due) = (Timestamp::now(), beat.elapsed() >= HEARTBEAT);
+            if is_due {
+                if now.duration_since(alive) > STOPPED {
+                    self.add_gap(Gap { from: alive, to: now, why: Why::Down });
+                }
+                self.store().expire(now);
+                (beat, alive) = (Instant::now(), now);
+            }
+            self.save(is_due.then_some(now));
+            thread::sleep(BATCH);
+        }
+    }
+
+    /// Writes what is new, and with `alive` a sign of life. It waits for the disk.
+    fn save(&self, alive: Option<Timestamp>) {
+        if let Some(disk) = lock(&self.disk).as_mut() {
+            disk.save(&self.store, alive);
+        }
+    }
+
+    fn store(&self) -> MutexGuard<'_, Store> {
+        lock(&self.store)
+    }
+
+    fn edit(&self, edit: impl FnOnce(&mut Store)) {
+        edit(&mut self.store());
+        self.doorbell.try_send(()).ok();
+    }
+
+    pub fn source(&self) -> Source {
+        Source { name: SOURCE.to_owned(), problem: self.store().problem.clone() }
+    }
+
+    pub fn note(&self, change: Change) {
+        self.edit(|store| {
+            let entry = Entry::Change { id: store.next_id(), change };
+            insert(store, frame::of(&entry), entry, None);
+        });
+    }
+
+    pub fn record(&self, event: &Event, attempt: Attempt, snapshot: &Snapshot) {
+        let (owner, kind) = (Owner::Client(ends::client(event)), likeness::kind(event));
+        let tick = Tick(event.time, event.count);
+        self.edit(|store| {
+            let is_recent = |(_, record): &(u64, &Record)| tick.0.duration_since(record.first()) < JOIN;
+            let is_same =
+                |(_, it): &(u64, &Record)| it.tally.as_ref().is_some_and(|it| it.kind == Some(kind));
+            let same = store.of(&owner).rev().take_while(is_recent).find(is_same).map(|(id, _)| id);
+            if let Some(id) = same {
+                return store.edit(id, |record| record.repeat(&[tick], attempt));
+            }
+            let entry = Entry::Failure { id: store.next_id(), owner, tick, attempt };
+            let detail = Detail { event: event.clone(), ends: Ends::of(event, snapshot) };
+            let room = frame::MAX_DEFLATED.min(store.room_for_failures() / 4);
+            insert(store, frame::of_failure(&entry, &detail, snapshot, room), entry, Some(kind));
+        });
+    }
+
+    /// Some of the failures of the last moments were only counted.
+    pub fn note_undiagnosed(&self) {
+        let now = Timestamp::now();
+        self.add_gap(Gap { from: shift(now, -UNDIAGNOSED), to: now, why: Why::Undiagnosed });
+    }
+
+    fn add_gap(&self, gap: Gap) {
+        self.edit(|store| store.add_gap(gap));
     }
 }
 
-pub async fn follow_cluster(agent: Arc<Agent>, mut changes: Receiver<Change>) {
-    loop {
-        match changes.recv().await {
-            Ok(change) => agent.history.note(change),
-            Err(RecvError::Lagged(_)) => {}
-            Err(RecvError::Closed) => return,
-        }
+impl Agent {
+    /// Saves the last records, unless the disk hangs.
+    pub(super) async fn close_history(self: &Arc<Self>) {
+        let history = Arc::clone(&self.history);
+        let saved = tokio::task::spawn_blocking(move || history.save(Some(Timestamp::now())));
+        tokio::time::timeout(LAST_SAVE, saved).await.ok();
+    }
+}
+
+fn insert(store: &mut Store, frame: Vec<u8>, entry: Entry, kind: Option<u64>) {
+    let length = frame.len();
+    if let Some((id, mut record)) = Record::of(entry, Body::Memory(frame.into()), length) {
+        record.tally.iter_mut().for_each(|tally| tally.kind = kind);
+        store.insert(id, record);
     }
 }

@@ -1,0 +1,90 @@
+//! Collects the nodes' failures within a window, on one clock.
+
+use jiff::SignedDuration;
+use tracer_evidence::history::{Episode, Scope, Span, Why, Window};
+use tracer_evidence::question::Src;
+use tracer_evidence::request::RecallFailures;
+
+use super::nodes::Nodes;
+use super::{clock, gaps};
+use crate::inquiry::{Inquiry, Step, together};
+use crate::timeline::Clock;
+use crate::words::{count, list, printable};
+
+/// What an agent says of a request from a later release.
+const UNKNOWN_REQUEST: &str = "does not know a request";
+
+/// An episode, and the node that has it on record.
+#[derive(Clone)]
+pub struct Run<'a> {
+    pub episode: &'a Episode,
+    /// By the asker's clock.
+    pub span: Span,
+    pub witness: String,
+    /// How far that node's clock is ahead.
+    pub ahead: SignedDuration,
+}
+
+#[derive(Default)]
+pub struct Recalled<'a> {
+    /// Earliest first.
+    pub runs: Vec<Run<'a>>,
+    pub known: Vec<&'a Src>,
+    pub clocks: Vec<Clock>,
+    /// Whether no failure can be missing.
+    pub is_complete: bool,
+    pub has_old_agents: bool,
+}
+
+pub fn recall<'a>(inquiry: &Inquiry<'a>, nodes: &Nodes, scope: &Scope, window: Window) -> Step<Recalled<'a>> {
+    // Every clock is read before any history, which would slow the readings down.
+    let offsets = together(nodes.names.iter().map(|node| clock::ahead(inquiry, node)))?;
+    let answers = together(nodes.names.iter().zip(offsets).map(|(node, ahead)| match ahead {
+        Ok(ahead) => {
+            let request = RecallFailures { scope: scope.clone(), window: window.shifted(ahead) };
+            Ok(inquiry.ask_why(node, request)?.map(|recollection| (recollection, ahead)))
+        }
+        Err(reason) => Ok(Err(reason)),
+    }))?;
+    let mut recalled = Recalled::default();
+    let (mut silent, mut gaps, mut left_out) = (Vec::new(), Vec::new(), 0_u64);
+    for (node, answer) in nodes.names.iter().zip(answers) {
+        let (recollection, ahead) = match answer {
+            Ok(answer) => answer,
+            Err(reason) => {
+                silent.push((node, reason));
+                continue;
+            }
+        };
+        silent.extend(recollection.blind.as_deref().map(|reason| (node, reason)));
+        let matters = |why: &Why| nodes.is_anywhere || !matches!(why, Why::NodeGone(_));
+        let own = recollection.gaps.iter().filter(|gap| matters(&gap.why));
+        gaps.extend(own.map(|gap| (node.as_str(), gap, ahead)));
+        left_out = left_out.saturating_add(recollection.left_out);
+        recalled.known.extend(&recollection.known);
+        let run = |episode: &'a Episode| Run {
+            episode,
+            span: episode.span.shifted(-ahead),
+            witness: node.clone(),
+            ahead,
+        };
+        recalled.runs.extend(recollection.episodes.iter().map(run));
+        if !ahead.is_zero() {
+            let ahead_ms = ahead.as_millis().try_into().unwrap_or_default();
+            recalled.clocks.push(Clock { node: printable(node), ahead_ms });
+        }
+    }
+    if let Some((_, reason)) = silent.first() {
+        let names = list(silent.iter().map(|(node, _)| node));
+        inquiry.blind_spot(format!("{names}: no history could be read: {reason}"));
+    }
+    if left_out > 0 {
+        let failures = count(usize::try_from(left_out).unwrap_or(usize::MAX), "more failure");
+        inquiry.blind_spot(format!("{failures} of too many kinds did not fit; ask about a shorter time"));
+    }
+    gaps::tell(inquiry, &gaps, window);
+    recalled.runs.sort_by_key(|run| run.span.first);
+    recalled.is_complete = nodes.is_complete && silent.is_empty() && gaps.is_empty();
+    recalled.has_old_agents = silent.iter().any(|(_, reason)| reason.contains(UNKNOWN_REQUEST));
+    Ok(recalled)
+}

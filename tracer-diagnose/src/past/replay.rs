@@ -1,0 +1,119 @@
+//! Groups the runs of failures, and diagnoses one of each group by the evidence of its moment.
+
+use std::cmp::Reverse;
+
+use serde_json::Value;
+use tracer_evidence::history::Span;
+use tracer_evidence::question::Subject;
+use tracer_evidence::request::RecallEvidence;
+use tracer_evidence::snapshot::Snapshot;
+
+use super::recall::Run;
+use crate::attempts::Judged;
+use crate::client::Client;
+use crate::inquiry::{Inquiry, Step, together};
+use crate::investigate::investigate;
+use crate::report::{Attempt, Basis, Verdict};
+use crate::words::{count, list, printable};
+
+const MAX_REPLAYED: usize = 32;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Grouping {
+    /// Each client and backend apart, earliest first.
+    ByPath,
+    /// Whoever the client was, most failures first.
+    ByCause,
+}
+
+pub struct Group<'r, 'a> {
+    /// Earliest first.
+    pub runs: Vec<&'r Run<'a>>,
+    /// The one that was replayed.
+    pub sample: &'r Run<'a>,
+    pub judged: Judged,
+}
+
+pub fn total(runs: &[&Run]) -> Option<Span> {
+    runs.iter().map(|run| run.span).reduce(Span::joined)
+}
+
+fn failures(runs: &[&Run]) -> usize {
+    total(runs).map_or(0, |span| span.count.try_into().unwrap_or(usize::MAX))
+}
+
+pub fn groups<'r, 'a>(
+    inquiry: &Inquiry,
+    runs: &'r [Run<'a>],
+    grouping: Grouping,
+) -> Step<Vec<Group<'r, 'a>>> {
+    let key = |run: &Run<'a>| {
+        let it = run.episode;
+        (&it.cause, (grouping == Grouping::ByPath).then_some((&it.src, &it.backend_pod, &it.verdict)))
+    };
+    let (mut groups, mut places) = (Vec::<Vec<&Run>>::new(), std::collections::HashMap::new());
+    for run in runs {
+        let place = *places.entry(key(run)).or_insert(groups.len());
+        if place == groups.len() {
+            groups.push(Vec::new());
+        }
+        groups[place].push(run);
+    }
+    if grouping == Grouping::ByCause {
+        groups.sort_by_cached_key(|runs| Reverse(failures(runs)));
+    }
+    if groups.len() > MAX_REPLAYED {
+        // Each cause gets a place before any gets a second.
+        let mut causes = std::collections::HashSet::new();
+        let (mut kept, repeats): (Vec<_>, Vec<_>) =
+            groups.into_iter().partition(|runs| causes.insert(key(runs[0]).0));
+        kept.extend(repeats);
+        let rest = kept.split_off(MAX_REPLAYED).concat();
+        let codes = list(rest.iter().map(|run| &run.episode.code));
+        inquiry.blind_spot(format!("{} with {codes} did not fit", count(failures(&rest), "more failure")));
+        groups = kept;
+        if grouping == Grouping::ByPath {
+            groups.sort_by_key(|runs| runs[0].span.first);
+        }
+    }
+    together(groups.into_iter().map(|members| {
+        let length = |run: &&&Run| Reverse(run.span.last.duration_since(run.span.first));
+        // A fix that is sized from the longest run covers the others.
+        let longest = members.iter().min_by_key(length).filter(|_| grouping == Grouping::ByCause);
+        let sample = *longest.unwrap_or(&members[0]);
+        let mut judged = replay(inquiry, sample, whole_span(sample, runs))?;
+        judged.attempt.count = failures(&members);
+        Ok(Group { runs: members, sample, judged })
+    }))
+}
+
+/// With the failures of other clients that met the same fault at the same time.
+fn whole_span(sample: &Run, runs: &[Run]) -> Span {
+    let fault = |run: &Run| (run.episode.cause.clone(), run.episode.backend_pod.clone());
+    let wanted = fault(sample);
+    let others = runs.iter().filter(|run| !std::ptr::eq(*run, sample) && fault(run) == wanted);
+    others.fold(sample.span, |span, run| if span.adjoins(run.span) { span.joined(run.span) } else { span })
+}
+
+fn replay(inquiry: &Inquiry, run: &Run, span: Span) -> Step<Judged> {
+    let episode = run.episode;
+    let diagnose = |snapshot: &Snapshot| {
+        // Only failures are replayed, so a snapshot cannot nest replays.
+        if !matches!(snapshot.question.subject, Subject::Failure(_) | Subject::Lookup(_)) {
+            return None;
+        }
+        let report = investigate(&Inquiry::replaying(snapshot, span.shifted(run.ahead))).ok()?;
+        let attempt = report.attempts.into_iter().next().filter(|attempt| attempt.verdict.is_failure())?;
+        report.blind_spots.into_iter().for_each(|spot| inquiry.blind_spot(spot));
+        Some(Judged { attempt, findings: report.findings })
+    };
+    let snapshot = inquiry.ask_why(&run.witness, RecallEvidence { record: episode.record })?;
+    Ok(snapshot.and_then(|it| diagnose(it).ok_or("it shows no failure")).unwrap_or_else(|why| {
+        let (witness, code, title) = (&run.witness, &episode.code, &episode.title);
+        inquiry.blind_spot(format!("{witness}: the evidence of {code} ({title}) cannot be replayed: {why}"));
+        let verdict =
+            serde_json::from_value(Value::from(episode.verdict.as_str())).unwrap_or(Verdict::Unknown);
+        let attempt = Attempt::of(&Client::outside(None), verdict, Basis::Observed);
+        Judged { attempt: Attempt { src: printable(&episode.src), ..attempt }, findings: Vec::new() }
+    }))
+}

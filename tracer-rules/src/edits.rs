@@ -1,0 +1,88 @@
+//! The rules that an administrator or a firewall manager added or removed between two looks.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use tracer_evidence::rules::Owner;
+
+use crate::ages::Fingerprint;
+use crate::kernel::Snapshot;
+use crate::{owner, print};
+
+/// Of a larger firewall, no edit is told.
+const MAX_RULES: usize = 4096;
+/// How many edits of one look are quoted. The rest are counted.
+const MAX_QUOTED: usize = 8;
+const MAX_WAITING: usize = 64;
+
+#[derive(Default)]
+pub struct Edits {
+    /// `None` until a look has read them all.
+    known: Option<HashMap<Fingerprint, String>>,
+    waiting: Vec<(Timestamp, String)>,
+}
+
+/// The rules of Kubernetes and its plugins follow its objects, whose changes are recorded instead.
+fn is_firewall(owner: Owner) -> bool {
+    matches!(owner, Owner::Unknown | Owner::Firewalld | Owner::Ufw | Owner::Docker)
+}
+
+impl Edits {
+    pub fn update(&mut self, snapshot: &Snapshot, now: Timestamp) {
+        if !snapshot.problems.is_empty() {
+            return;
+        }
+        let present = self.read(snapshot);
+        if let (Some(old), Some(new)) = (&self.known, &present) {
+            let edits = only_in(old, new, "lost").chain(only_in(new, old, "gained"));
+            self.waiting.extend(edits.map(|words| (now, words)));
+            self.waiting.drain(..self.waiting.len().saturating_sub(MAX_WAITING));
+        }
+        self.known = present;
+    }
+
+    pub fn take(&mut self) -> Vec<(Timestamp, String)> {
+        std::mem::take(&mut self.waiting)
+    }
+
+    fn read(&self, snapshot: &Snapshot) -> Option<HashMap<Fingerprint, String>> {
+        let mut present = HashMap::new();
+        for chain in snapshot.chains.values().flat_map(HashMap::values) {
+            let (table, name) = (&chain.table, &chain.name);
+            if !owner::of_chain(&table.name, name).is_none_or(is_firewall) {
+                continue;
+            }
+            let words = |text| format!("in table {}, chain {name}: {text}", table.name);
+            if snapshot.bases.iter().any(|base| base.drops && base.table == *table && base.name == *name) {
+                present.insert(Fingerprint::of_chain(table, name), words(print::policy(chain)));
+            }
+            for (index, rule) in chain.rules.iter().enumerate() {
+                if is_firewall(owner::of_rule(chain, index, Owner::Unknown)) {
+                    let fingerprint = Fingerprint::of_rule(table, name, rule);
+                    let known = self.known.as_ref().and_then(|known| known.get(&fingerprint)).cloned();
+                    present
+                        .insert(fingerprint, known.unwrap_or_else(|| words(print::rule(chain, rule, &[]).1)));
+                }
+                if present.len() > MAX_RULES {
+                    return None;
+                }
+            }
+        }
+        Some(present)
+    }
+}
+
+fn only_in(
+    these: &HashMap<Fingerprint, String>,
+    others: &HashMap<Fingerprint, String>,
+    verb: &str,
+) -> impl Iterator<Item = String> + use<> {
+    let only = these.iter().filter(|(fingerprint, _)| !others.contains_key(fingerprint));
+    let mut edits: Vec<_> = only.map(|(_, words)| format!("{verb} a rule {words}")).collect();
+    edits.sort();
+    if edits.len() > MAX_QUOTED + 1 {
+        let rest = edits.split_off(MAX_QUOTED).len();
+        edits.push(format!("{verb} {rest} more rules"));
+    }
+    edits.into_iter()
+}

@@ -1,0 +1,102 @@
+//! What stays in memory of a failure or a change. The rest lies in its frame.
+
+use std::fs::File;
+use std::sync::Arc;
+
+use tracer_evidence::Timestamp;
+use tracer_evidence::change::Change;
+use tracer_evidence::history::{Owner, Span, Window};
+use tracer_evidence::packet::Attempt;
+
+use super::frame::{Entry, Frame};
+use super::ticks::{self, Tick};
+
+/// The most that a frame of repeats takes, besides its ticks and for each.
+const REPEATS_BYTES: usize = 768;
+const TICK_BYTES: usize = 64;
+
+#[derive(Clone)]
+pub struct Record {
+    pub owner: Arc<Owner>,
+    pub last: Timestamp,
+    pub body: Body,
+    length: usize,
+    /// A change has none.
+    pub tally: Option<Box<Tally>>,
+}
+
+#[derive(Clone)]
+pub enum Body {
+    Memory(Arc<[u8]>),
+    /// The file stays readable after a rewrite has replaced it.
+    Disk(Arc<File>, u64),
+}
+
+#[derive(Clone)]
+pub struct Tally {
+    /// What a repeat must match. It is not saved, so a new agent begins new records.
+    pub kind: Option<u64>,
+    /// The first lies in the failure's own frame.
+    pub ticks: Vec<Tick>,
+    /// How many of them are in the file.
+    pub saved: usize,
+    pub newest: Attempt,
+}
+
+impl Record {
+    /// With its id. `None` for an entry that begins no record.
+    pub fn of(entry: Entry, body: Body, length: usize) -> Option<(u64, Self)> {
+        let (id, owner, last, tally) = match entry {
+            Entry::Change { id, change } => (id, Owner::Object(change.object), change.at, None),
+            Entry::Failure { id, owner, tick, attempt } => {
+                let tally = Tally { kind: None, ticks: vec![tick], saved: 1, newest: attempt };
+                (id, owner, tick.0, Some(Box::new(tally)))
+            }
+            _ => return None,
+        };
+        Some((id, Self { owner: Arc::new(owner), last, body, length, tally }))
+    }
+
+    pub fn repeat(&mut self, ticks: &[Tick], newest: Attempt) {
+        let Some(tally) = &mut self.tally else { return };
+        self.last = ticks.iter().map(|tick| tick.0).fold(self.last, Timestamp::max);
+        tally.ticks.extend(ticks);
+        tally.newest = newest;
+    }
+
+    pub fn take_unsaved(&mut self) -> Self {
+        let before = self.clone();
+        self.tally.iter_mut().for_each(|tally| tally.saved = tally.ticks.len());
+        before
+    }
+
+    pub fn first(&self) -> Timestamp {
+        self.tally.as_ref().map_or(self.last, |tally| tally.ticks[0].0)
+    }
+
+    pub fn failures_within(&self, window: Window) -> Option<Span> {
+        let tally = self.tally.as_ref().filter(|_| self.last >= window.since)?;
+        ticks::within(&tally.ticks, window)
+    }
+
+    /// At least what it takes in a rewritten file.
+    pub fn bytes(&self) -> usize {
+        self.length + self.tally.as_ref().map_or(0, |tally| REPEATS_BYTES + tally.ticks.len() * TICK_BYTES)
+    }
+
+    pub fn is_resident(&self) -> bool {
+        matches!(self.body, Body::Memory(_))
+    }
+
+    /// It may wait for the disk. `None` if it was damaged there.
+    pub fn read(&self) -> Option<Frame> {
+        match &self.body {
+            Body::Memory(bytes) => Frame::new(bytes.to_vec()),
+            Body::Disk(file, offset) => Frame::at(file, *offset),
+        }
+    }
+
+    pub fn change(&self) -> Option<Change> {
+        if let Entry::Change { change, .. } = self.read()?.entry()? { Some(change) } else { None }
+    }
+}

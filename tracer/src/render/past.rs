@@ -1,0 +1,72 @@
+//! What a report on the past has besides: its window, who failed, and the timeline.
+
+use tracer_diagnose::report::{Report, Verdict};
+use tracer_diagnose::timeline::{Cause, Kind, Moment, Past, Tally, seconds, time_of_day};
+use tracer_diagnose::words::{count, list};
+
+use super::{BAD, BOLD, DIM, DOUBTFUL, GOOD, paint};
+
+/// For `explain` with one argument.
+pub fn headline(report: &Report, target: &str) -> String {
+    let failures = report.attempts.iter().fold(0, |sum, attempt| attempt.count.saturating_add(sum));
+    let causes = report.past.as_ref().map_or(0, |past| past.causes.len());
+    let outcome = match report.verdict {
+        Verdict::Ok => paint(GOOD, "had no failure"),
+        _ if failures == 0 => paint(DOUBTFUL, "has no failure on record, but the record is incomplete"),
+        _ if causes == 0 => paint(BAD, format!("had {}", count(failures, "failure"))),
+        _ => paint(BAD, format!("had {} with {}", count(failures, "failure"), count(causes, "cause"))),
+    };
+    format!("{} {outcome}", paint(BOLD, target))
+}
+
+pub fn window(report: &Report, past: &Past) -> String {
+    let time = |time| time_of_day(time, report.time);
+    let length = tracer_diagnose::words::span(past.since, past.until);
+    paint(DIM, format!("from {} to {} ({length})", time(past.since), time(past.until)))
+}
+
+/// The lines that follow a finding's title.
+pub fn parties(cause: &Cause) -> [String; 2] {
+    let names = |tallies: &[Tally]| list(tallies.iter().map(|it| format!("{} ×{}", it.name, it.count)));
+    [format!("  From {}.", names(&cause.clients)), format!("  To {}.", names(&cause.destinations))]
+}
+
+pub fn timeline(report: &Report, past: &Past) -> Vec<String> {
+    let Some(first) = past.timeline.first() else { return Vec::new() };
+    let node = |moment: &Moment| moment.node.clone().unwrap_or_default();
+    let width = past.timeline.iter().map(|moment| node(moment).chars().count()).max().unwrap_or(0);
+    let (mut lines, mut previous) = (vec![paint(BOLD, "timeline")], None);
+    let is_dated = time_of_day(first.time, report.time) != time_of_day(first.time, first.time);
+    for moment in &past.timeline {
+        let step = previous.replace(moment.time).map(|earlier| format!("+{}", seconds(earlier, moment.time)));
+        let time =
+            if is_dated { format!("{:.3}", moment.time) } else { time_of_day(moment.time, report.time) };
+        let place = paint(DIM, format!("{time} {:>9}  {:width$}", step.unwrap_or_default(), node(moment)));
+        lines.push(format!("  {place}  {}", text(moment)));
+    }
+    lines.extend(past.clocks.iter().map(|clock| {
+        let (way, seconds) =
+            (if clock.ahead_ms > 0 { "ahead" } else { "behind" }, clock.ahead_ms as f64 / 1e3);
+        paint(
+            DIM,
+            format!("  The clock of {} is {:.3} s {way}, and was corrected for.", clock.node, seconds.abs()),
+        )
+    }));
+    lines
+}
+
+fn text(moment: &Moment) -> String {
+    let repeats = match moment.count {
+        0 | 1 => String::new(),
+        count if moment.last == moment.time => format!(" (×{count})"),
+        count => format!(" (×{count} in {})", seconds(moment.time, moment.last)),
+    };
+    let mark = if moment.kind == Kind::Failure { paint(BAD, '✗') } else { "•".to_owned() };
+    format!("{mark} {}{repeats}", moment.text)
+}
+
+/// A change as a line of `tail`.
+pub fn moment(moment: &Moment) -> String {
+    let time = paint(DIM, moment.time.strftime("%H:%M:%SZ"));
+    format!("{time} {} {}", moment.node.as_deref().unwrap_or("-"), text(moment))
+}
