@@ -12,6 +12,7 @@ use tokio::task::JoinSet;
 use tracer_evidence::Timestamp;
 use tracer_evidence::change::Change;
 use tracer_evidence::cluster::{Holder, Lookup, Name, Node, Pod, Service};
+use tracer_evidence::life::DeclaredPort;
 use tracer_evidence::names::nearest;
 use tracer_evidence::packet::Source;
 use tracer_evidence::policy::NamespacePolicies;
@@ -141,6 +142,12 @@ impl Cluster {
     /// This node's pods, finished ones too, in order of name.
     pub fn local_pods(&self) -> Result<Vec<Pod>> {
         Ok(self.index(&[Feed::Pods])?.pods.iter().cloned().collect())
+    }
+
+    /// The same, each with what it and its Services say of its ports.
+    pub fn local_backends(&self) -> Result<Vec<(Pod, Vec<DeclaredPort>)>> {
+        let index = self.index(&[Feed::Pods])?;
+        Ok(index.pods.iter().map(|pod| (pod.clone(), index.declared_ports(pod))).collect())
     }
 
     pub fn policies(&self, namespace: &str) -> Result<NamespacePolicies> {

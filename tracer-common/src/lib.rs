@@ -5,6 +5,7 @@
 
 #![no_std]
 
+pub mod closing;
 pub mod dns;
 pub mod layout;
 pub mod limits;

@@ -1,5 +1,6 @@
 //! The values of the maps, and the event that the ring buffers carry.
 
+use crate::closing::Closing;
 use crate::limits::Budget;
 use crate::packet::{Flow, Segment, Sender, Sighting};
 use crate::stall::Stall;
@@ -15,6 +16,9 @@ pub mod ending {
     // These end no handshake, so they need no bit in `Handshake::reported`.
     pub const STALLED: u8 = 16;
     pub const RESET_AFTER_PAUSE: u8 = 17;
+    pub const HUNG_UP: u8 = 18;
+    pub const CUT: u8 = 19;
+    pub const IDLE_REUSED: u8 = 20;
     pub const NO_PORT: u8 = 32;
 }
 
@@ -67,6 +71,7 @@ pub struct Event {
     pub answer: Segment,
     pub sender: Sender,
     pub stall: Stall,
+    pub closing: Closing,
     pub fold_key: u64,
     /// The total of that entry of the fold table, this failure included.
     pub fold_total: u64,

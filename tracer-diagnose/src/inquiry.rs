@@ -7,12 +7,13 @@ use std::sync::LazyLock;
 
 use tracer_evidence::Timestamp;
 use tracer_evidence::cluster::{Holder, Lookup};
-use tracer_evidence::history::Span;
 use tracer_evidence::host::Route;
 use tracer_evidence::place::{Place, Who};
 use tracer_evidence::question::Question;
 use tracer_evidence::request::{Answer, Ask, GetRoute, Locate, Request, WhoHolds};
 use tracer_evidence::snapshot::{Entry, Snapshot};
+
+use crate::findings::over_time::hindsight::Hindsight;
 
 const NOT_GATHERED: &str = "some evidence was not gathered in time, or is not in this snapshot";
 
@@ -36,8 +37,7 @@ pub fn together<T>(steps: impl IntoIterator<Item = Step<T>>) -> Step<Vec<T>> {
 
 pub struct Inquiry<'a> {
     pub question: &'a Question,
-    /// When a failure is replayed: the whole run that it was part of, by the clock of the question's node.
-    pub span: Option<Span>,
+    pub hindsight: Hindsight,
     answers: HashMap<&'a str, HashMap<&'a Request, &'a Entry>>,
     /// Whether more answers can come.
     open: bool,
@@ -56,12 +56,12 @@ impl<'a> Inquiry<'a> {
             answers.entry(entry.node.as_str()).or_default().insert(&entry.request, entry);
         }
         let question = &snapshot.question;
-        let (wanted, blind_spots) = Default::default();
-        Self { question, span: None, answers, open: false, wanted, blind_spots }
+        let (hindsight, wanted, blind_spots) = Default::default();
+        Self { question, hindsight, answers, open: false, wanted, blind_spots }
     }
 
-    pub fn replaying(snapshot: &'a Snapshot, span: Span) -> Self {
-        Self { span: Some(span), ..Self::closed(snapshot) }
+    pub fn with(self, hindsight: Hindsight) -> Self {
+        Self { hindsight, ..self }
     }
 
     /// When the answer came in, by the clock of the question's node.

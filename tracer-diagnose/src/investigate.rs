@@ -39,6 +39,8 @@ pub fn investigate(inquiry: &Inquiry) -> Step<Report> {
             let differs = if is_past { None } else { findings::node_differs::of_replicas(inquiry, &judged)? };
             let mut report = report(inquiry, &pair.src.to_string(), &pair.dst.to_string(), judged, is_past);
             report.findings.extend(differs);
+            report.findings.extend(findings::over_time::switch::unfollowed(inquiry, pair)?);
+            report.backends = crate::shares::of(inquiry, &report)?;
             if matches!(pair.dst, Dst::Name(_)) && report.verdict == Verdict::Ok {
                 report.not_tested = vec!["connections".to_owned()];
             }
@@ -222,6 +224,7 @@ pub fn report(
             .filter(|prediction| verdict == Verdict::Unknown && *prediction != Verdict::Unknown),
         path: attempts.first().map(|attempt| attempt.path.clone()).unwrap_or_default(),
         attempts,
+        backends: Vec::new(),
         findings,
         blind_spots: inquiry.blind_spots().iter().map(|spot| printable(spot)).collect(),
         not_tested: not_tested.filter(|_| verdict == Verdict::Ok).map(str::to_owned).collect(),

@@ -19,6 +19,7 @@ mod past;
 mod policy;
 pub mod report;
 mod server;
+pub mod shares;
 mod target;
 pub mod timeline;
 pub mod words;

@@ -8,6 +8,7 @@ use tracer_evidence::cluster::Name;
 use tracer_evidence::net::Direction;
 
 pub use crate::findings::code::Code;
+use crate::shares::BackendShare;
 use crate::timeline::Past;
 use crate::words::printable;
 
@@ -26,6 +27,9 @@ pub struct Report {
     /// The hops of the attempt that the first finding explains.
     pub path: Vec<Hop>,
     pub attempts: Vec<Attempt>,
+    /// For the verdict `intermittent`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub backends: Vec<BackendShare>,
     /// The root cause comes first.
     pub findings: Vec<Finding>,
     pub blind_spots: Vec<String>,

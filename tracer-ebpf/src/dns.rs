@@ -130,7 +130,8 @@ fn admit(slot: u32, ports: Ports) -> Option<&'static mut Capture> {
     let allowance = element(&DNS_ALLOWANCES, slot)?;
     let port = if ports.is_query() { ports.0 >> 16 } else { ports.0 & 0xffff };
     let hash = mix(layout!(hash_seed), u64::from(slot) << 16 | u64::from(port));
-    let deadline = element(&DNS_ASKING, hash as u32 % ASKING_PORTS + u32::from(slot == NODE_SLOT) * ASKING_PORTS)?;
+    let deadline =
+        element(&DNS_ASKING, hash as u32 % ASKING_PORTS + u32::from(slot == NODE_SLOT) * ASKING_PORTS)?;
     if *DNS_SWITCH.get(0)? == 0 || (!ports.is_query() && *deadline == 0) {
         return None;
     }

@@ -6,13 +6,16 @@
 #![no_main]
 #![feature(asm_experimental_arch)]
 
+mod closings;
 mod conntrack;
 mod direction;
 mod dns;
 mod drops;
 mod fast_path;
 mod handshakes;
+mod idle_closings;
 mod kernel;
+mod listeners;
 mod maps;
 mod node;
 mod notes;
@@ -131,6 +134,7 @@ fn tracer_retry(context: BtfTracePointContext) -> i32 {
 fn tracer_reset(context: BtfTracePointContext) -> i32 {
     sockets::was_reset(Socket(argument(&context, 0)));
     stalls::was_reset(Socket(argument(&context, 0)));
+    idle_closings::was_reset(Socket(argument(&context, 0)));
     0
 }
 

@@ -6,13 +6,17 @@ use tracer_common::tables::ending;
 
 use crate::kernel::{self, AF_INET, Socket, layout, read};
 use crate::work::{Program, Work};
-use crate::{handshakes, maps, report, sender};
+use crate::{closings, handshakes, listeners, maps, report, sender};
 
 // TCP's states and the error numbers are part of the kernel's ABI.
 const ESTABLISHED: u8 = 1;
 const SYN_SENT: u8 = 2;
+pub const FIN_WAIT1: u8 = 4;
 const TIME_WAIT: u8 = 6;
-const CLOSE: u8 = 7;
+pub const CLOSE: u8 = 7;
+pub const CLOSE_WAIT: u8 = 8;
+pub const LAST_ACK: u8 = 9;
+const LISTEN: u8 = 10;
 const NEW_SYN_RECV: u8 = 12;
 const EACCES: u32 = 13;
 const ENETUNREACH: u32 = 101;
@@ -28,6 +32,13 @@ pub fn is_full(socket: Socket) -> bool {
 #[inline(always)]
 pub fn changed_state(socket: Socket, old: u32, new: u32) {
     let (old, new) = (old as u8, new as u8);
+    if old == ESTABLISHED {
+        return closings::began(socket, new);
+    }
+    // A listener's copy, which becomes a connection, also leaves LISTEN.
+    if new == LISTEN || (old == LISTEN && new == CLOSE) {
+        return listeners::changed(socket, new == LISTEN);
+    }
     if new == SYN_SENT && maps::namespace_slot(socket.netns()) == Some(NODE_SLOT) {
         // The socket has no port yet, so the attempt itself begins later.
         return sender::remember_caller(socket);

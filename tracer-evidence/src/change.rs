@@ -44,6 +44,11 @@ pub enum What {
         node: Option<String>,
         state: EndpointState,
     },
+    /// A route began to send to the Service, or the last one that did stopped.
+    Routed {
+        by: Object,
+        leads_here: bool,
+    },
     Ready,
     /// The `Ready` condition's message names unmet readiness gates.
     NotReady(Option<String>),
@@ -58,6 +63,14 @@ pub enum What {
     },
     ListenerOpened(SocketAddr),
     ListenerClosed(SocketAddr),
+    /// The process that held a listener ended, as the kernel saw it. A signal is 128 and its number.
+    ServerEnded {
+        code: i32,
+    },
+    /// The last of a run of connections that came to a port which had closed.
+    LastRefusal {
+        port: u16,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -59,6 +59,8 @@ pub struct Pod {
     /// The scheduler's reason, while it finds no node.
     pub unschedulable: Option<String>,
     pub terminating: bool,
+    /// `terminationGracePeriodSeconds`.
+    pub grace_seconds: Option<u32>,
     /// `runAsUser` of the default container, or of the pod.
     pub run_as_user: Option<u32>,
     /// The one that `kubectl exec` would choose.
@@ -92,6 +94,17 @@ pub struct Container {
     pub last_exit: Option<Exit>,
     /// The probe that it has yet to pass (startup, then readiness), in words: `readiness probe (TCP port 9999)`.
     pub probe: Option<String>,
+    /// In words, whether it passes or not: `TCP port 9999`.
+    pub readiness_probe: Option<String>,
+    pub pre_stop: Option<PreStop>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum PreStop {
+    /// It does nothing but sleep, for this many seconds.
+    Sleep(u32),
+    Other,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -139,6 +152,8 @@ pub struct Service {
     pub ports: Vec<ServicePort>,
     pub internal_traffic_local: bool,
     pub external_traffic_local: bool,
+    /// `healthCheckNodePort`.
+    pub health_check_port: Option<u16>,
     /// `sessionAffinity: ClientIP`.
     pub sticky: bool,
     /// The label `service.kubernetes.io/service-proxy-name`, which tells kube-proxy to leave it alone.
@@ -159,6 +174,8 @@ pub struct ServicePort {
     pub port: u16,
     pub target: PortRef,
     pub node_port: Option<u16>,
+    #[serde(default)]
+    pub app_protocol: Option<String>,
 }
 
 /// A pod's port, by number or by the name that a container gives it.

@@ -5,11 +5,13 @@
 
 pub mod capacity;
 pub mod change;
+pub mod closing;
 pub mod cluster;
 pub mod dns;
 pub mod history;
 pub mod host;
 pub mod json;
+pub mod life;
 pub mod names;
 pub mod net;
 pub mod packet;

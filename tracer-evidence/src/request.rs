@@ -11,6 +11,7 @@ use crate::cluster::{Holder, Lookup, Name, Node, Pod, PodList, Service};
 use crate::dns::{About, Resolution, ResolverConfig, SeenLookup};
 use crate::history::{Chronicle, ClusterEvent, Recollection, Scope, Window};
 use crate::host::{Link, Listener, Route, TcProgram, VirtualServer};
+use crate::life::{HealthCheck, Life};
 use crate::net::{Flow, NetnsId, Protocol};
 use crate::packet::{Attempt, Conntrack, Trace, Watch};
 use crate::place::{NodeState, Place, Who};
@@ -90,6 +91,10 @@ requests! {
     PickPods {} -> Picks;
     Locate { who: Who } -> Lookup<Place>;
     ListListeners { netns: NetnsId } -> Vec<Listener>;
+    /// The node's pod that serves there, or did until lately.
+    GetLife { server: SocketAddr } -> Option<Life>;
+    /// What the node tells load balancers of a Service, if that has a `healthCheckNodePort`.
+    GetHealthCheck { service: Name } -> Option<HealthCheck>;
     ListLinks { netns: NetnsId } -> Vec<Link>;
     GetRoute { to: IpAddr } -> Route;
     /// The route of a packet that the node forwards, for which `ip rule` may choose another table.

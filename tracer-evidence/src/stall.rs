@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::closing::Closing;
 use crate::net::Direction;
 
 /// An open connection at the moment it was seen to fail, mostly as the sending socket knew it.
@@ -21,6 +22,9 @@ pub struct Stall {
     pub acked_segments: u32,
     /// Whether the peer has acknowledged a later segment selectively.
     pub later_arrived: bool,
+    /// Set if the server ended it. `direction` is then `Reply` if the server's end saw that, and the rest is empty.
+    #[serde(default)]
+    pub closing: Option<Closing>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -46,7 +50,13 @@ impl Stall {
             acked_bytes: 0,
             acked_segments: 0,
             later_arrived: false,
+            closing: None,
         }
+    }
+
+    /// An agent that knows no closings takes it for a reset with no known cause.
+    pub fn closed(closing: Closing, direction: Direction) -> Self {
+        Self { sign: Sign::Reset, direction, closing: Some(closing), ..Self::untranslated() }
     }
 
     /// Whether the connection had been idle. The kernel programs have the same limit.

@@ -15,8 +15,8 @@ use tracer_evidence::tunnel::Wrapped;
 
 use crate::clock::Clock;
 use crate::roster::Roster;
-use crate::stalls;
 use crate::symbols::Symbols;
+use crate::{closings, stalls};
 
 /// All that gives names to numbers.
 pub struct Decoder {
@@ -35,6 +35,7 @@ impl Decoder {
             origin: self.origin(event, flow)?,
             flow,
             ending: stalls::ending(event, flow)
+                .or_else(|| closings::ending(event))
                 .or_else(|| ending(u8::try_from(event.ending).ok()?, &event.answer, flow))?,
             sender: sender(&event.sender),
         };

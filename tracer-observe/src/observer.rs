@@ -1,3 +1,4 @@
+use std::collections::HashSet;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -16,7 +17,7 @@ use tracer_evidence::packet::{Attempt, Failure, Origin, Source, Trace, Watch};
 use crate::attach::Attachments;
 use crate::layout::{Kernel, Mask};
 use crate::state::State;
-use crate::{Error, Overheard, programs};
+use crate::{Error, ListenerChange, Overheard, programs};
 
 const QUEUED_FAILURES: usize = 4096;
 const TICK: Duration = Duration::from_millis(250);
@@ -123,6 +124,12 @@ impl Observer {
         lock(&self.state).attempts(protocol, canonical(server), since)
     }
 
+    /// When a connection to this server, as it is after NAT, was last refused. The node's own do not count,
+    /// since the kubelet's probes go on until a pod is gone.
+    pub fn last_refusal(&self, server: SocketAddr) -> Option<Timestamp> {
+        lock(&self.state).last_refusal(canonical(server))
+    }
+
     /// How far back every handshake that came in by an uplink is still on record.
     pub fn memory(&self) -> Duration {
         lock(&self.state).memory()
@@ -137,6 +144,26 @@ impl Observer {
     pub fn dns_packets(&self) -> Vec<Overheard> {
         let state = &mut *lock(&self.state);
         state.dns.read(&state.decoder)
+    }
+
+    /// Becomes readable when [`listener_changes`](Self::listener_changes) has some.
+    pub fn listener_doorbell(&self) -> Result<OwnedFd, Error> {
+        lock(&self.state).servers.doorbell()
+    }
+
+    /// The TCP listeners that have opened or closed since the last call.
+    pub fn listener_changes(&self) -> Vec<ListenerChange> {
+        let state = &mut *lock(&self.state);
+        state.servers.listener_changes(&state.decoder.clock)
+    }
+
+    pub fn sees_listeners(&self) -> bool {
+        lock(&self.state).programs.iter().any(|it| it.name == "inet_sock_set_state" && it.problem.is_none())
+    }
+
+    /// Only on these is a connection reported that got no more than a few bytes for its request.
+    pub fn set_http2_ports(&self, servers: &HashSet<SocketAddr>) {
+        lock(&self.state).servers.set_http2(servers);
     }
 
     /// What can and cannot be seen, and what has been lost lately.

@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use jiff::Timestamp;
 use tracer_common::limits::STRAY_SLOT;
 use tracer_common::packet as raw;
-use tracer_common::tables::Handshake;
+use tracer_common::tables::{Handshake, ending};
 use tracer_evidence::net::{Flow, Protocol};
 use tracer_evidence::packet::{Attempt, Origin, Sighting, Trace};
 
@@ -117,6 +117,15 @@ impl State {
             form.client.set_port(flow.client.port());
         }
         Some(drop)
+    }
+
+    pub fn last_refusal(&mut self, server: SocketAddr) -> Option<Timestamp> {
+        let (wanted, node) = ((decode::raw_address(server.ip()), server.port()), self.decoder.roster.node());
+        let refused = self.entries(|entry| {
+            entry.ending == ending::REFUSED && (entry.last.server, entry.last.server_port) == wanted
+        });
+        let of_others = refused.iter().filter(|(origin, _)| *origin != Origin::Local(node));
+        of_others.map(|(_, entry)| self.decoder.clock.time(entry.started)).max()
     }
 
     pub fn attempts(&mut self, protocol: Protocol, server: SocketAddr, since: Timestamp) -> Vec<Attempt> {

@@ -31,7 +31,7 @@ pub fn layout(btf: &Btf) -> Option<StallLayout> {
 }
 
 /// The kernel's tick, which is the resolution of its coarse clock.
-fn jiffy() -> Duration {
+pub fn jiffy() -> Duration {
     let mut tick = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: it writes one `timespec`, and cannot fail for this clock.
     unsafe { libc::clock_getres(libc::CLOCK_MONOTONIC_COARSE, &raw mut tick) };
@@ -57,5 +57,6 @@ pub fn ending(event: &Event, flow: Flow) -> Option<Ending> {
         acked_bytes: stall.acked_bytes,
         acked_segments: stall.acked_segments,
         later_arrived: stall.later_arrived != 0,
+        closing: None,
     }))
 }

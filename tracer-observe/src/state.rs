@@ -23,6 +23,7 @@ use crate::layout::{CONNTRACK_BTF, Kernel};
 use crate::losses::Losses;
 use crate::programs::take_map;
 use crate::roster::Roster;
+use crate::servers::Servers;
 use crate::symbols::Symbols;
 use crate::watches::Watches;
 
@@ -39,6 +40,7 @@ pub struct State {
     pub programs: Vec<Source>,
     pub losses: Losses,
     pub dns: Tap,
+    pub servers: Servers,
     failure_ring: RingBuf<MapData>,
     watch_ring: RingBuf<MapData>,
     fold_table: Array<MapData, Fold>,
@@ -68,6 +70,7 @@ impl State {
             history: History::default(),
             watches: Watches::new(ebpf)?,
             dns: Tap::new(ebpf)?,
+            servers: Servers::new(ebpf)?,
             left_alone: BTreeMap::new(),
             programs,
             failure_ring: take_map(ebpf, "FAILURES")?,

@@ -61,12 +61,14 @@ impl Cluster {
     }
 
     pub fn delete_pod(&self, pod: &RunningPod) -> Result<()> {
-        let processes = pod.container.iter().chain([&pod.sandbox]).map(|daemon| daemon.pid.to_string());
+        let host = self.host(pod.spec.node);
+        let container = pod.container.iter().filter(|_| pod.is_running(host));
+        let processes = container.chain([&pod.sandbox]).map(|daemon| daemon.pid.to_string());
         let mut script = format!("kill -KILL {}", processes.collect::<Vec<_>>().join(" "));
         if let Some(veth) = &pod.veth {
             script += &format!("; ip link del {veth}; ip netns del cni-{}", pod.uid);
         }
-        self.host(pod.spec.node).run(&script)?;
+        host.run(&script)?;
         self.api.delete(&pod.api_path())
     }
 }
@@ -94,6 +96,17 @@ impl RunningPod {
     /// Waits until its main process says that it is ready, as `lab-app` does.
     pub fn await_ready(&self) -> Result<()> {
         self.container.as_ref().context("its container does not run")?.await_output(app::READY, 20)
+    }
+
+    /// Whether its main process has yet to exit.
+    pub fn is_running(&self, host: &Host) -> bool {
+        self.container.as_ref().is_some_and(|daemon| host.path(&format!("/proc/{}", daemon.pid)).exists())
+    }
+
+    /// Sends its main process a signal, such as `TERM`.
+    pub fn signal(&self, host: &Host, signal: &str) -> Result<()> {
+        let pid = self.container.as_ref().context("its container does not run")?.pid;
+        host.run(&format!("kill -{signal} {pid}")).map(drop)
     }
 
     /// Runs another command in the same sandbox.

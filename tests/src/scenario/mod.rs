@@ -6,6 +6,7 @@ mod expect;
 mod names;
 mod objects;
 mod report;
+mod rollout;
 mod tail;
 
 use std::cell::{Cell, RefCell};
@@ -20,6 +21,7 @@ use serde_json::json;
 pub use self::call::Call;
 pub use self::expect::{Expect, fault, strings, success};
 pub use self::report::{Report, explain, replay};
+pub use self::rollout::Kubelet;
 pub use self::tail::Tail;
 use crate::addresses::{Machine, NODE1, NODE2};
 use crate::cluster::Cluster;

@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::api::ObjectMeta;
-use tracer_evidence::cluster::{Container, ContainerPort, Exit, Phase, Pod, Workload};
+use tracer_evidence::cluster::{Container, ContainerPort, Exit, Phase, Pod, PreStop, Workload};
 
 use super::{address, name_of, port, protocol};
 
@@ -54,6 +54,7 @@ pub fn pod(pod: core::Pod) -> Pod {
         unready_message: why_not("Ready"),
         unschedulable: why_not("PodScheduled"),
         terminating: metadata.deletion_timestamp.is_some(),
+        grace_seconds: spec.termination_grace_period_seconds.and_then(|seconds| seconds.try_into().ok()),
         run_as_user: run_as_user.and_then(|user| user.try_into().ok()),
         default_container: default_container.map(|container| container.name.clone()).unwrap_or_default(),
         containers: containers.collect(),
@@ -93,12 +94,26 @@ fn container(spec: &core::Container, init: bool, pod: &core::PodStatus) -> Conta
             reason: exit.reason.clone(),
             at: exit.finished_at.as_ref().map(|time| time.0),
         }),
+        readiness_probe: spec.readiness_probe.as_ref().map(describe),
+        pre_stop: spec.lifecycle.as_ref().and_then(|hooks| hooks.pre_stop.as_ref()).map(pre_stop),
         probe: match (&spec.startup_probe, &spec.readiness_probe) {
             _ if ready => None,
             (Some(probe), _) if !started => Some(format!("startup probe ({})", describe(probe))),
             (_, probe) => probe.as_ref().map(|probe| format!("readiness probe ({})", describe(probe))),
         },
     }
+}
+
+fn pre_stop(hook: &core::LifecycleHandler) -> PreStop {
+    let command = hook.exec.as_ref().and_then(|exec| exec.command.as_ref()).map(|words| words.join(" "));
+    let by_command = || match command.as_deref()?.split_whitespace().collect::<Vec<_>>()[..] {
+        [program, seconds] | [_, "-c", program, seconds] if program.rsplit('/').next() == Some("sleep") => {
+            seconds.trim_end_matches('s').parse().ok()
+        }
+        _ => None,
+    };
+    let native = hook.sleep.as_ref().and_then(|sleep| sleep.seconds.try_into().ok());
+    native.or_else(by_command).map_or(PreStop::Other, PreStop::Sleep)
 }
 
 fn container_port(declared: &core::ContainerPort) -> Option<ContainerPort> {

@@ -33,6 +33,7 @@ pub fn service(service: core::Service) -> Service {
         ports: spec.ports.into_iter().flatten().filter_map(service_port).collect(),
         internal_traffic_local: is(&spec.internal_traffic_policy, "Local"),
         external_traffic_local: is(&spec.external_traffic_policy, "Local"),
+        health_check_port: spec.health_check_node_port.and_then(port),
         sticky: is(&spec.session_affinity, "ClientIP"),
         proxy_name: service.metadata.labels.and_then(|mut labels| labels.remove(PROXY_NAME_LABEL)),
         ..Service::default()
@@ -47,6 +48,7 @@ fn service_port(declared: core::ServicePort) -> Option<ServicePort> {
         port: number,
         target: declared.target_port.and_then(port_ref).unwrap_or(PortRef::Number(number)),
         node_port: declared.node_port.and_then(port),
+        app_protocol: declared.app_protocol,
     })
 }
 

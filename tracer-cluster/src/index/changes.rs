@@ -1,5 +1,8 @@
 //! Tells what differs between two versions of an object, for the agent's history.
 
+#[cfg(test)]
+mod tests;
+
 use tokio::sync::broadcast;
 use tracer_evidence::Timestamp;
 use tracer_evidence::change::{Change, EndpointState, Object, What};
@@ -76,8 +79,10 @@ pub(super) fn of_service(old: &Service, new: &Service) -> Vec<What> {
         all.push(What::Selector { from: old.selector.clone(), to: new.selector.clone() });
     }
     let ports = |service: &Service| {
-        let each =
-            service.ports.iter().map(|port| format!("{}/{} → {}", port.port, port.protocol, port.target));
+        let each = service.ports.iter().map(|port| {
+            let app = port.app_protocol.as_ref().map(|app| format!(" ({app})")).unwrap_or_default();
+            format!("{}/{} → {}{app}", port.port, port.protocol, port.target)
+        });
         each.collect::<Vec<_>>().join(", ")
     };
     let policy = |is_local| if is_local { "Local" } else { "Cluster" }.to_owned();

@@ -1,12 +1,14 @@
 //! Connections that open and then fail, which a handshake alone cannot show.
 
+use jiff::SignedDuration;
+use tracer_evidence::closing::Closing;
 use tracer_evidence::net::{Direction, Protocol};
 use tracer_evidence::packet::{Attempt, Ending};
 use tracer_evidence::probe::Probe;
 use tracer_evidence::stall::{Sign, Stall};
 
 use super::{Judged, past, size, traffic};
-use crate::findings::{Case, conntrack_invalid, idle, mtu};
+use crate::findings::{Case, conntrack_invalid, idle, mtu, over_time};
 use crate::inquiry::Step;
 use crate::journey::Journey;
 use crate::journey::follow::{self, Start};
@@ -15,6 +17,8 @@ use crate::report::{Basis, Code, Finding, Hop, Severity, Status, Verdict};
 
 /// How many of the newest stalls are weighed against a good probe.
 const MAX_STALLS: usize = 8;
+/// Repeats of a hang-up are folded for about this long, and meanwhile show only as good handshakes.
+const FOLDED_FOR: SignedDuration = SignedDuration::from_secs(4);
 
 /// A real connection that stalled.
 #[derive(Clone, Copy)]
@@ -58,9 +62,27 @@ pub fn beyond_handshake(case: Case, probe: &Probe, mut judged: Judged) -> Step<J
     Ok(judged)
 }
 
+/// Whether a good handshake may well have ended as an earlier one of its client did, in a hang-up.
+pub fn is_folded_into(handshake: &Attempt, earlier: &Attempt) -> bool {
+    matches!(earlier.ending, Ending::Stalled(Stall { closing: Some(Closing::HungUp { .. }), .. }))
+        && handshake.ending == Ending::Accepted
+        && handshake.flow.client.ip() == earlier.flow.client.ip()
+        && handshake.at.duration_since(earlier.at) < FOLDED_FOR
+}
+
 fn still_stands(stalled: Stalled, finding: &Finding, probed: &Judged) -> Step<bool> {
     Ok(match finding.code {
         _ if finding.severity != Severity::Error => false,
+        // The probe shows that a server is there again.
+        Code::BackendCrashed | Code::BackendExitedEarly => false,
+        Code::IdleConnectionClosed => {
+            stalled.case.journey.server.is_some() || stalled.probe.is_some_and(|probe| probe.server.is_none())
+        }
+        Code::ClosedWithoutReply => {
+            let is_mended = |it: &Attempt| it.ending == Ending::Accepted && it.at > stalled.attempt.at;
+            stalled.case.journey.server.is_some()
+                && !traffic::recent(stalled.case.predictor())?.iter().any(|(_, newer)| is_mended(newer))
+        }
         Code::MtuBlackHole => !probed.attempt.full_size.contains(&stalled.stall.direction),
         // A mend changes the rules and the entry, which can make an old drop look like another fault.
         Code::ConntrackInvalid => {
@@ -97,6 +119,9 @@ fn handshake_of<'a>(predictor: Predictor<'_, 'a>, node: &str, attempt: &Attempt)
 
 /// Each check reads the present state, so it falls silent once its cause is seen to be gone.
 fn cause(stalled: Stalled) -> Step<Option<Finding>> {
+    if let Some(closing) = stalled.stall.closing {
+        return over_time::of_closing(stalled.case, closing);
+    }
     let checks = [idle::entry_lost, conntrack_invalid::of_stall, idle::dropped_outside, mtu::of_stall];
     checks.iter().find_map(|check| check(stalled).transpose()).transpose()
 }
@@ -117,6 +142,9 @@ impl Stalled<'_, '_> {
     pub fn account(&self) -> String {
         let ((sender, receiver), flow) = (self.parties(), self.attempt.flow);
         match self.stall.sign {
+            _ if let Some(closing) = self.stall.closing => {
+                format!("On {flow}, {}.", over_time::describe(closing))
+            }
             Sign::Silence => {
                 format!(
                     "On {flow}, {sender} sent one segment again and again, and {receiver} never acknowledged it."
@@ -132,6 +160,9 @@ impl Stalled<'_, '_> {
     fn judged(self, finding: Finding) -> Step<Judged> {
         let (sender, _) = self.parties();
         let (verdict, text) = match self.stall.sign {
+            _ if let Some(closing) = self.stall.closing => {
+                (Verdict::Reset, over_time::describe(closing).to_owned())
+            }
             Sign::Silence => (Verdict::Timeout, format!("later, what {sender} sent was never acknowledged")),
             Sign::Reset => (Verdict::Reset, format!("later, what {sender} sent was answered by a reset")),
             Sign::Untranslated => (Verdict::Reset, "later, a reply came back untranslated".to_owned()),

@@ -1,12 +1,15 @@
 //! Replays failures as the first release recorded them, for its snapshots and for nodes that still run it.
 
+use jiff::SignedDuration;
 use tracer_evidence::Timestamp;
 use tracer_evidence::question::{Dst, Method, Pair, Subject};
 use tracer_evidence::request::{ListFailedLookups, ListFailures};
 
 use super::{Judged, traffic};
 use crate::client::Client;
+use crate::findings::over_time::hindsight::Hindsight;
 use crate::inquiry::{Inquiry, Step, together};
+use crate::investigate::investigate;
 use crate::journey::predict::Predictor;
 
 /// The client's lookups of DST that failed, if the question is about the past.
@@ -46,7 +49,9 @@ pub fn since(predictor: Predictor, since: Timestamp) -> Step<Vec<Judged>> {
     snapshots.retain(|snapshot| matches!(snapshot.question.subject, Subject::Failure(_)));
     snapshots.sort_by_key(|snapshot| snapshot.question.at);
     let mut judged = Vec::new();
-    for report in snapshots.into_iter().filter_map(|snapshot| crate::diagnose(snapshot).ok()) {
+    let hindsights = together(snapshots.iter().map(|it| Hindsight::of(inquiry, it, SignedDuration::ZERO)))?;
+    for (snapshot, hindsight) in snapshots.into_iter().zip(hindsights) {
+        let Ok(report) = investigate(&Inquiry::closed(snapshot).with(hindsight)) else { continue };
         let Some(attempt) = report.attempts.into_iter().next() else { continue };
         if attempt.verdict.is_failure() && (!is_anyone || attempt.src_node.is_none()) {
             report.blind_spots.into_iter().for_each(|spot| inquiry.blind_spot(spot));

@@ -58,6 +58,9 @@ pub fn recent<'a>(predictor: Predictor<'_, 'a>) -> Step<Vec<(String, &'a Attempt
         );
     }
     attempts.sort_by_key(|(_, attempt)| std::cmp::Reverse(attempt.at));
+    let stalled: Vec<_> =
+        attempts.iter().map(|(_, it)| *it).filter(|it| matches!(it.ending, Ending::Stalled(_))).collect();
+    attempts.retain(|(_, attempt)| !stalled.iter().any(|earlier| opened::is_folded_into(attempt, earlier)));
     Ok(attempts)
 }
 

@@ -20,6 +20,7 @@ pub mod mtu;
 pub mod network_policy;
 pub mod node_differs;
 mod onward;
+pub mod over_time;
 mod policy_route;
 mod routing;
 mod rule_text;
@@ -142,6 +143,7 @@ impl<'c, 'a> Case<'c, 'a> {
 /// The causes in path order, then warnings and notes.
 pub fn of(case: Case) -> Step<Vec<Finding>> {
     let mut findings = causes(case)?;
+    over_time::balancer::weigh(case, &mut findings)?;
     if !case.journey.stops.is_empty() {
         findings.extend(onward::causes(case, &findings)?);
         findings.extend(network_policy::further_denials(case, &findings)?);
@@ -161,7 +163,7 @@ fn causes(case: Case) -> Step<Vec<Finding>> {
         let unanswered = if case.journey.answer.is_none() { bridge::netfilter_off(case)? } else { None };
         return Ok(unanswered.into_iter().chain(network_policy::of_success(case)?).collect());
     };
-    if let Some(cause) = capacity::cause(case)? {
+    if let Some(cause) = case.first_of(&[capacity::cause, over_time::of_refusal])? {
         return Ok(vec![cause]);
     }
     let mut findings = Vec::new();

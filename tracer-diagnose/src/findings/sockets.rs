@@ -5,6 +5,7 @@ use tracer_evidence::host::Listener;
 use tracer_evidence::net::Protocol;
 use tracer_evidence::packet::Drop;
 
+use super::over_time::exited_early;
 use super::{Case, service_pods, sidecar};
 use crate::inquiry::Step;
 use crate::kernel::{self, Layer};
@@ -180,16 +181,10 @@ impl Scene<'_, '_> {
         let finding =
             |code, title: String| Finding::error(code, basis, title).because(&open).because_all(&down);
 
-        if let Some(pod) = server.pod.filter(|pod| pod.terminating) {
-            return Ok(finding(
-                Code::BackendExitedEarly,
-                format!("{label} is terminating, and closed port {port} while traffic still comes"),
-            )
-            .because("Nodes and load balancers learn of a pod's end later than the pod does.")
-            .fix(format!(
-                "give {} a preStop sleep of 10 seconds or so, and a grace period that is longer",
-                pod.default_container
-            )));
+        if let Some(pod) = server.pod
+            && let Some(finding) = exited_early::unmeasured(case, pod, port, basis)?
+        {
+            return Ok(finding.because(&open).because_all(&down));
         }
         if let (Some(service), Some(mapping)) = (case.target.service, case.target.service_port()) {
             let title = format!(

@@ -11,6 +11,7 @@ use tracer_evidence::snapshot::Snapshot;
 use super::recall::Run;
 use crate::attempts::Judged;
 use crate::client::Client;
+use crate::findings::over_time::hindsight::Hindsight;
 use crate::inquiry::{Inquiry, Step, together};
 use crate::investigate::investigate;
 use crate::report::{Attempt, Basis, Verdict};
@@ -97,18 +98,25 @@ fn whole_span(sample: &Run, runs: &[Run]) -> Span {
 
 fn replay(inquiry: &Inquiry, run: &Run, span: Span) -> Step<Judged> {
     let episode = run.episode;
-    let diagnose = |snapshot: &Snapshot| {
+    let diagnose = |snapshot: &Snapshot, hindsight| {
         // Only failures are replayed, so a snapshot cannot nest replays.
         if !matches!(snapshot.question.subject, Subject::Failure(_) | Subject::Lookup(_)) {
             return None;
         }
-        let report = investigate(&Inquiry::replaying(snapshot, span.shifted(run.ahead))).ok()?;
+        let report = investigate(&Inquiry::closed(snapshot).with(hindsight)).ok()?;
         let attempt = report.attempts.into_iter().next().filter(|attempt| attempt.verdict.is_failure())?;
         report.blind_spots.into_iter().for_each(|spot| inquiry.blind_spot(spot));
         Some(Judged { attempt, findings: report.findings })
     };
     let snapshot = inquiry.ask_why(&run.witness, RecallEvidence { record: episode.record })?;
-    Ok(snapshot.and_then(|it| diagnose(it).ok_or("it shows no failure")).unwrap_or_else(|why| {
+    let judged = match snapshot {
+        Ok(snapshot) => {
+            let hindsight = Hindsight::of(inquiry, snapshot, span.last.duration_since(run.span.first))?;
+            diagnose(snapshot, hindsight).ok_or("it shows no failure")
+        }
+        Err(why) => Err(why),
+    };
+    Ok(judged.unwrap_or_else(|why| {
         let (witness, code, title) = (&run.witness, &episode.code, &episode.title);
         inquiry.blind_spot(format!("{witness}: the evidence of {code} ({title}) cannot be replayed: {why}"));
         let verdict =

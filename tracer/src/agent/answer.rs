@@ -94,6 +94,8 @@ impl Session {
                 }
                 ask.answer(place)
             }
+            Request::GetLife(ask) => ask.answer(agent.life(ask.server).await?),
+            Request::GetHealthCheck(ask) => ask.answer(agent.health_check(&ask.service).await?),
             Request::Arm(ask) => {
                 let guard = agent.observer()?.watch(&ask.watches)?;
                 self.watches.lock().await.push(guard);

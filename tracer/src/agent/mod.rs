@@ -1,6 +1,7 @@
 //! The agent: starts each source of evidence, and keeps going without those that cannot start.
 
 mod answer;
+mod backends;
 mod capacity;
 mod failures;
 mod gather;
@@ -104,6 +105,7 @@ struct Agent {
     topology: RwLock<Arc<Topology>>,
     rules: Rules,
     capacity: capacity::Capacity,
+    backends: backends::Backends,
     /// A source that could not start holds the reason.
     observer: Result<Observer, String>,
     /// `None` without Kubernetes.
@@ -182,6 +184,7 @@ impl Agent {
             topology: RwLock::default(),
             rules: Rules::new(Arc::clone(&host)),
             capacity: capacity::Capacity::default(),
+            backends: backends::Backends::default(),
             host,
             observer,
             cluster,
@@ -195,6 +198,7 @@ impl Agent {
         }
         agent.rescan().await?;
         tokio::spawn(capacity::follow_counters(Arc::clone(&agent)));
+        tokio::spawn(backends::run(Arc::clone(&agent)));
         tokio::spawn(upkeep::follow_pods(Arc::clone(&agent), changes));
         tokio::spawn(upkeep::follow_rules(Arc::clone(&agent)));
         tokio::spawn(upkeep::return_memory());

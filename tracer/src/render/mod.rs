@@ -3,6 +3,7 @@
 mod check;
 mod past;
 mod report;
+mod shares;
 
 use anstyle::{AnsiColor, Style};
 use tracer_diagnose::report::{Severity, Verdict};

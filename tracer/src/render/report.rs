@@ -22,6 +22,7 @@ pub fn report(report: &Report) -> String {
     if report.attempts.len() > 1 && target.is_none() {
         paragraphs.push(attempts(&report.attempts));
     }
+    paragraphs.push(super::shares::shares(report));
     let mut findings: Vec<_> = report.findings.iter().map(finding).collect();
     for cause in report.past.iter().flat_map(|past| &past.causes).filter(|_| target.is_some()) {
         findings[cause.finding].splice(1..1, past::parties(cause));

@@ -1,0 +1,79 @@
+//! A pod counted as ready, and so got traffic, before its server had opened the port.
+
+use jiff::SignedDuration;
+use serde_json::json;
+use tracer_evidence::change::{Change, What};
+use tracer_evidence::net::Protocol;
+
+use super::remedy::{self, seconds};
+use super::story::{HEARSAY, Story};
+use crate::inquiry::Step;
+use crate::report::{Basis, Code, Finding};
+
+/// A pod that has listened on nothing for longer is not taken to be starting.
+const SLOWEST_START: SignedDuration = SignedDuration::from_mins(2);
+
+pub fn cause(story: &Story) -> Step<Option<Finding>> {
+    let Story { case, pod, at, .. } = *story;
+    let port = story.server.port();
+    let is_start = |change: &&Change| {
+        matches!(change.what, What::Started { .. }) && change.at.duration_since(at) <= HEARSAY
+    };
+    let Some(started) = story.changes().rfind(is_start).map(|change| change.at) else { return Ok(None) };
+    let is_meant = case.target.service.is_some() || story.life.ports.iter().any(|it| it.number == port);
+    if !pod.ready || !is_meant {
+        return Ok(None);
+    }
+    // A server that closes a port, or opens this one on another address, is set up wrongly and not slow.
+    let next = story.changes().filter(|change| change.at >= started).find(|change| match change.what {
+        What::ListenerOpened(address) => address.port() == port,
+        What::ListenerClosed(_) | What::Exited { .. } => change.at > started,
+        _ => false,
+    });
+    let gap = match next {
+        Some(Change { at: opened, what: What::ListenerOpened(address), .. })
+            if *opened > at && story.is_served_by(*address) =>
+        {
+            let (after_start, after_traffic) = (opened.duration_since(started), opened.duration_since(at));
+            format!(
+                "The port opened {} after the container had started, and {} after this connection came.",
+                seconds(after_start),
+                seconds(after_traffic)
+            )
+        }
+        Some(change) if change.at <= at => return Ok(None),
+        _ if at.duration_since(started) < SLOWEST_START && listens_on_nothing(story)? => {
+            format!(
+                "Its container had started {} before, and it listened on no port yet.",
+                seconds(at.duration_since(started))
+            )
+        }
+        _ => return Ok(None),
+    };
+    let title = format!("{} got traffic before it listened on port {port}", pod.name);
+    let finding =
+        Finding::error(Code::BackendNotListeningYet, Basis::Observed, title).on(story.node).because(gap);
+    let container = story.container();
+    let name = container.map_or(&pod.default_container, |container| &container.name);
+    if let Some(probe) = container.and_then(|container| container.readiness_probe.as_ref()) {
+        return Ok(Some(
+            finding
+                .because(format!("Its readiness probe ({probe}) passed all the same."))
+                .fix(format!("have the readiness probe of container {name} fail until port {port} is open")),
+        ));
+    }
+    let finding = finding
+        .because(format!("Container {name} has no readiness probe, so it is ready as soon as it runs."));
+    let advice = format!("give container {name} a readiness probe on port {port}");
+    let probe = json!({"tcpSocket": {"port": port}, "periodSeconds": 2});
+    Ok(Some(match remedy::patch(pod, &json!({"containers": [{"name": name, "readinessProbe": probe}]})) {
+        Some(command) => finding.fix(format!("{advice}:")).run(command),
+        None => finding.fix(advice),
+    }))
+}
+
+fn listens_on_nothing(story: &Story) -> Step<bool> {
+    let Some(server) = &story.case.journey.server else { return Ok(false) };
+    let listeners = server.listeners(story.case.inquiry)?;
+    Ok(listeners.is_some_and(|all| all.iter().all(|listener| listener.protocol != Protocol::Tcp)))
+}

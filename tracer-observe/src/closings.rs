@@ -1,0 +1,72 @@
+//! What the programs need to report how a server ended a connection, and what their reports mean.
+
+use std::time::Duration;
+
+use tracer_common::closing::{ClosingLayout, EXITING};
+use tracer_common::tables::{Event, ending};
+use tracer_evidence::closing::Closing;
+use tracer_evidence::net::Direction;
+use tracer_evidence::packet::Ending;
+use tracer_evidence::stall::Stall;
+
+use crate::btf::Btf;
+use crate::stalls::{self, jiffy};
+
+pub fn layout(btf: &Btf) -> Option<ClosingLayout> {
+    // The programs use some of these offsets too.
+    stalls::layout(btf)?;
+    let offset = |path: &str| btf.bit_offset(path).map(|bits| bits / 8);
+    Some(ClosingLayout {
+        known: 1,
+        jiffies_per_second: Duration::from_secs(1).div_duration_f32(jiffy()).round() as u32,
+        file_socket: offset("sock.sk_socket")?,
+        bytes_received: offset("tcp_sock.bytes_received")?,
+        segments_in: offset("tcp_sock.data_segs_in")?,
+        segments_out: offset("tcp_sock.data_segs_out")?,
+        rcv_nxt: offset("tcp_sock.rcv_nxt")?,
+        copied_seq: offset("tcp_sock.copied_seq")?,
+        write_seq: offset("tcp_sock.write_seq")?,
+        last_sent_at: offset("tcp_sock.lsndtime")?,
+        task_flags: offset("task_struct.flags")?,
+        task_exit_code: offset("task_struct.exit_code")?,
+    })
+}
+
+/// `None` for any other kind of failure.
+pub fn ending(event: &Event) -> Option<Ending> {
+    let raw = &event.closing;
+    let closing = match u8::try_from(event.ending).ok()? {
+        ending::HUNG_UP => Closing::HungUp {
+            received: raw.received,
+            written: raw.written,
+            unread: raw.unread,
+            by_server: raw.by_server != 0,
+        },
+        ending::CUT => Closing::Cut { exit_code: exit_code(raw.exit) },
+        ending::IDLE_REUSED => Closing::IdleReused {
+            idle_millis: u32::try_from((jiffy() * raw.idle).as_millis()).unwrap_or(u32::MAX),
+            late_bytes: (raw.written != 0).then_some(raw.written),
+        },
+        _ => return None,
+    };
+    let direction = if event.stall.by_server == 0 { Direction::Request } else { Direction::Reply };
+    Some(Ending::Stalled(Stall::closed(closing, direction)))
+}
+
+/// As a shell or a kubelet gives it. `None` if the process lived on.
+pub fn exit_code(raw: u32) -> Option<i32> {
+    let (signal, status) = (raw & 0x7f, (raw >> 8) & 0xff);
+    (raw & EXITING != 0).then(|| if signal == 0 { status } else { 128 + signal }.cast_signed())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn wait_statuses_become_exit_codes() {
+        let dumped_core = 0x80;
+        let codes = [0, EXITING, EXITING | (2 << 8), EXITING | 9, EXITING | dumped_core | 11].map(exit_code);
+        assert_eq!(codes, [None, Some(0), Some(2), Some(137), Some(139)]);
+    }
+}
