@@ -22,7 +22,7 @@ use crate::error::{Error, Result};
 use crate::fetch::Fetcher;
 use crate::health::{Feed, Health};
 use crate::index::Index;
-use crate::{discovery, watch};
+use crate::{discovery, routes, watch};
 
 /// The longest name that Kubernetes gives an object.
 pub(crate) const MAX_NAME_LENGTH: usize = 253;
@@ -52,6 +52,7 @@ pub struct Cluster {
 pub(crate) struct State {
     pub server: Server,
     pub health: tokio::sync::watch::Sender<Health>,
+    pub route_feeds: routes::watch::Feeds,
     index: RwLock<Index>,
 }
 
@@ -79,8 +80,12 @@ impl Cluster {
     /// As [`Cluster::connect`], with a configuration of the caller's. Needs a tokio runtime.
     pub fn with_config(config: kube::Config, node: &str) -> Result<Self> {
         let server = Server::new(config)?;
-        let state =
-            Arc::new(State { server: server.clone(), health: Default::default(), index: Default::default() });
+        let state = Arc::new(State {
+            server: server.clone(),
+            health: Default::default(),
+            route_feeds: Default::default(),
+            index: Default::default(),
+        });
         let on_this_node = format!("spec.nodeName={}", node.to_ascii_lowercase());
         let mut watches = JoinSet::new();
         watches.spawn(watch::run::<core::Pod>(state.clone(), Some(on_this_node)));
@@ -89,6 +94,9 @@ impl Cluster {
         watches.spawn(watch::run::<core::Node>(state.clone(), None));
         watches.spawn(watch::run::<NetworkPolicy>(state.clone(), None));
         watches.spawn(watch::run::<core::Namespace>(state.clone(), None));
+        for kind in routes::watch::Kind::ALL {
+            watches.spawn(routes::watch::run(state.clone(), kind));
+        }
         watches.spawn(discovery::run(state.clone()));
         Ok(Self { state, fetcher: Fetcher::new(server), _watches: Arc::new(watches) })
     }

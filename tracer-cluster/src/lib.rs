@@ -13,6 +13,7 @@ mod fetch;
 mod health;
 mod index;
 mod pods;
+mod routes;
 mod secret;
 mod self_signed;
 mod watch;

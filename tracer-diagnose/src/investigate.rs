@@ -15,6 +15,7 @@ use crate::journey::predict::Predictor;
 use crate::node::Dataplane;
 use crate::report::{Attempt, Basis, Finding, Report, SCHEMA, Severity, Verdict};
 use crate::target::{self, Resolved, Target};
+use crate::web;
 use crate::words::printable;
 
 /// How many of a name's addresses are tried.
@@ -28,9 +29,10 @@ pub fn investigate(inquiry: &Inquiry) -> Step<Report> {
             }
             let clients = Client::all(inquiry, pair)?;
             let lookups = clients.iter().map(|client| past::lookups(inquiry, client, pair));
-            let judged =
-                together(lookups.chain(clients.iter().map(|client| from_client(inquiry, pair, client))))?
-                    .concat();
+            let judged = together(
+                lookups.chain(clients.iter().map(|client| web::from_client(inquiry, pair, client))),
+            )?
+            .concat();
             let is_past = matches!(pair.method, Method::Since(_));
             if is_past && judged.is_empty() {
                 inquiry.blind_spot("no failure of this pair is on record since then".to_owned());
@@ -41,6 +43,7 @@ pub fn investigate(inquiry: &Inquiry) -> Step<Report> {
             report.findings.extend(differs);
             report.findings.extend(findings::over_time::switch::unfollowed(inquiry, pair)?);
             report.backends = crate::shares::of(inquiry, &report)?;
+            web::request::amend_not_tested(&mut report);
             if matches!(pair.dst, Dst::Name(_)) && report.verdict == Verdict::Ok {
                 report.not_tested = vec!["connections".to_owned()];
             }
@@ -74,7 +77,7 @@ fn of_failure(inquiry: &Inquiry, attempt: &Seen) -> Step<Report> {
     Ok(report(inquiry, &client.label, &dst, vec![judged], false))
 }
 
-fn from_client<'a>(inquiry: &Inquiry<'a>, pair: &Pair, client: &Client<'a>) -> Step<Vec<Judged>> {
+pub fn from_client<'a>(inquiry: &Inquiry<'a>, pair: &Pair, client: &Client<'a>) -> Step<Vec<Judged>> {
     let mut method = pair.method;
     if let (Method::Probe, Some(node)) = (method, &client.node)
         && Dataplane::of(inquiry, node)?.is_some_and(|dataplane| !dataplane.state.probes)
@@ -166,7 +169,7 @@ fn to_address<'a>(
     Ok(judged)
 }
 
-fn as_warning(finding: Finding) -> Finding {
+pub fn as_warning(finding: Finding) -> Finding {
     let severity = finding.severity.max(Severity::Warning);
     finding.severity(severity)
 }

@@ -22,6 +22,8 @@ mod server;
 pub mod shares;
 mod target;
 pub mod timeline;
+mod url;
+mod web;
 pub mod words;
 
 use tracer_evidence::request::Request;

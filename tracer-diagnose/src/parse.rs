@@ -5,17 +5,21 @@ use std::net::{IpAddr, Ipv6Addr};
 use jiff::{SignedDuration, Span, SpanRelativeTo};
 use tracer_evidence::Timestamp;
 use tracer_evidence::cluster::{Name, PortRef};
+use tracer_evidence::ingress::RouteKind;
 use tracer_evidence::net::Protocol;
 use tracer_evidence::question::{Dst, Src};
 
 use crate::Invalid;
+use crate::url::public_part;
+pub use crate::url::url;
 use crate::words::printable;
 
 pub const SRC_FORMS: &str = "[NS/]POD, [NS/]KIND/NAME (such as deploy/api), node/NAME, an IP address, \
                              outside, netns/NAME or pid/N";
 pub const TARGET_FORMS: &str =
     "[NS/]svc/NAME, [NS/]KIND/NAME (such as deploy/api), [NS/]POD, node/NAME, an IP address or outside";
-pub const DST_FORMS: &str = "HOST:PORT[/udp], [IPV6]:PORT[/udp], a URL, [NS/]svc/NAME[:PORT], [NS/]pod/NAME:PORT, or a NAME to look up";
+pub const DST_FORMS: &str = "HOST:PORT[/udp], [IPV6]:PORT[/udp], a URL, [NS/]svc/NAME[:PORT], [NS/]pod/NAME:PORT, \
+                             [NS/]ingress/NAME, [NS/]httproute/NAME, or a NAME to look up";
 /// The longest DNS or object name.
 const MAX_NAME: usize = 253;
 /// How much of a bad argument an error repeats.
@@ -52,6 +56,15 @@ fn kind(word: &str) -> Option<&'static str> {
         "cj" | "cronjob" | "cronjobs" => "CronJob",
         _ => return None,
     })
+}
+
+fn route_kind(word: &str) -> Option<RouteKind> {
+    let group = word.strip_suffix(".gateway.networking.k8s.io").or(word.strip_suffix(".networking.k8s.io"));
+    match group.unwrap_or(word) {
+        "ing" | "ingress" | "ingresses" => Some(RouteKind::Ingress),
+        "httproute" | "httproutes" => Some(RouteKind::HttpRoute),
+        _ => None,
+    }
 }
 
 fn invalid(what: &str, text: &str, problem: &str, forms: &str) -> Invalid {
@@ -116,11 +129,8 @@ fn read_src(text: &str, namespace: &str) -> Result<Src, &'static str> {
 
 /// `namespace` applies where the text names none.
 pub fn dst(text: &str, namespace: &str) -> Result<Dst, Invalid> {
-    read_dst(&text.trim().to_ascii_lowercase(), namespace).map_err(|problem| {
-        // A URL may hold a password.
-        let shown = text.rsplit('@').next().unwrap_or(text);
-        invalid("DST", shown, problem, DST_FORMS)
-    })
+    read_dst(&text.trim().to_ascii_lowercase(), namespace)
+        .map_err(|problem| invalid("DST", public_part(text), problem, DST_FORMS))
 }
 
 fn read_dst(text: &str, namespace: &str) -> Result<Dst, &'static str> {
@@ -143,6 +153,12 @@ fn read_dst(text: &str, namespace: &str) -> Result<Dst, &'static str> {
         [namespace, word, rest] => (namespace, word, rest),
         _ => return Err("it has too many parts"),
     };
+    if let Some(kind) = route_kind(word) {
+        if protocol.is_some() || rest.contains(':') {
+            return Err("a route takes no port or protocol; give a URL to ask about one host and path");
+        }
+        return Ok(Dst::Route { kind, name: object(namespace, rest)? });
+    }
     let (object_name, port) = match rest.split_once(':') {
         Some((object_name, port)) => (object_name, Some(port_ref(port)?)),
         None => (rest, None),
@@ -154,7 +170,7 @@ fn read_dst(text: &str, namespace: &str) -> Result<Dst, &'static str> {
             port: port.ok_or("it has no port")?,
             protocol,
         }),
-        _ => Err("only svc/ and pod/ can name an object here"),
+        _ => Err("only svc/, pod/, ingress/ and httproute/ can name an object here"),
     }
 }
 

@@ -125,6 +125,8 @@ pub fn resolve<'a>(
                 Resolved::Unknown
             }
         }),
+        // A route has no address of its own to resolve.
+        Dst::Route { .. } => Ok(Resolved::Unknown),
         Dst::Pod { name, port, protocol } => {
             let pod = inquiry.require(here, GetPod { name: name.clone() }, &format!("pod {name}"))?;
             if pod.addresses.is_empty() {

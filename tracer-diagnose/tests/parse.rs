@@ -35,6 +35,8 @@ fn destinations() {
         ("postgres://db:6432/orders", "db:6432"),
         ("svc/web", "here/svc/web"),
         ("svc/udp", "here/svc/udp"),
+        ("Ing/Web", "here/ingress/web"),
+        ("shop/httproutes.gateway.networking.k8s.io/web", "shop/httproute/web"),
         ("shop/service/web:metrics", "shop/svc/web:metrics"),
         ("pod/web-0:53/udp", "here/pod/web-0:53/udp"),
     ] {
@@ -59,6 +61,7 @@ fn a_malformed_argument_gets_its_fault_and_the_forms() {
         ("http://[fd00::1]8080", "after the bracket"),
         ("web:80/sctp", "TCP and UDP"),
         ("pod/web-0", "no port"),
+        ("ingress/web:80", "give a URL"),
         ("10.0.0.1", "no port"),
         ("web/udp", "no port"),
         ("gopher://web", "no port"),
@@ -71,7 +74,31 @@ fn a_malformed_argument_gets_its_fault_and_the_forms() {
 
 #[test]
 fn an_error_repeats_no_password() {
-    assert!(!parse::dst("redis://admin:secret@db:99999", "here").unwrap_err().0.contains("secret"));
+    for typed in [
+        "redis://admin:secret@db:99999",
+        "http://web:0/?key=secret",
+        "http://web:0/?a@secret",
+        "http://me:secret?@web",
+    ] {
+        assert!(!parse::dst(typed, "here").unwrap_err().0.contains("secret"), "{typed}");
+    }
+}
+
+#[test]
+fn a_url_keeps_its_path_as_a_client_sends_it_and_never_prints_the_rest() {
+    for (typed, path) in [
+        ("HTTP://web", "/"),
+        ("http://web?a=/b", "/"),
+        ("https://me:secret@web:8/Cart/é x%2F?key=secret#top", "/Cart/%C3%A9%20x%2F"),
+        ("http://web/a/./b/../../../c/..\r\n", "/"),
+    ] {
+        let url = parse::url(typed, true).unwrap().unwrap();
+        assert_eq!((url.path.as_str(), url.tls), (path, typed.starts_with("https")));
+        assert!(!format!("{url:?}").contains("secret"));
+    }
+    assert!(parse::url("https://me:secret@web/?a", false).unwrap().unwrap().private.is_empty());
+    assert_eq!(parse::url("redis://db", false), Ok(None));
+    assert!(parse::url("web:80", true).unwrap_err().0.contains("https:// URL"));
 }
 
 #[test]

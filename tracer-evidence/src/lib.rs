@@ -10,6 +10,8 @@ pub mod cluster;
 pub mod dns;
 pub mod history;
 pub mod host;
+pub mod http;
+pub mod ingress;
 pub mod json;
 pub mod life;
 pub mod names;

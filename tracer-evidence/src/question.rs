@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::cluster::{Name, PortRef};
 use crate::dns::SeenLookup;
 use crate::history::{Concerns, Window};
+use crate::http::Url;
+use crate::ingress::RouteKind;
 use crate::net::Protocol;
 use crate::packet::Attempt;
 
@@ -43,6 +45,12 @@ pub struct Pair {
     pub dst: Dst,
     pub container: Option<String>,
     pub method: Method,
+    /// The rest of DST, if it is an `http` or `https` URL.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub url: Option<Url>,
+    /// Whether to send a real request for that URL.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub http: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,6 +113,11 @@ pub enum Dst {
     },
     /// A name to look up, and nothing to dial.
     Name(String),
+    /// Every rule of an Ingress or an HTTPRoute.
+    Route {
+        kind: RouteKind,
+        name: Name,
+    },
 }
 
 impl Dst {
@@ -153,6 +166,9 @@ impl fmt::Display for Dst {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let protocol = match self {
             Self::Name(name) => return f.write_str(name),
+            Self::Route { kind, name } => {
+                return write!(f, "{}/{}/{}", name.namespace, kind.word(), name.name);
+            }
             Self::Host { host, port, protocol } => {
                 if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }?;
                 Some(*protocol)

@@ -11,6 +11,8 @@ use crate::cluster::{Holder, Lookup, Name, Node, Pod, PodList, Service};
 use crate::dns::{About, Resolution, ResolverConfig, SeenLookup};
 use crate::history::{Chronicle, ClusterEvent, Recollection, Scope, Window};
 use crate::host::{Link, Listener, Route, TcProgram, VirtualServer};
+use crate::http::{Exchange, Url};
+use crate::ingress::{RouteKind, Routing};
 use crate::life::{HealthCheck, Life};
 use crate::net::{Flow, NetnsId, Protocol};
 use crate::packet::{Attempt, Conntrack, Trace, Watch};
@@ -85,6 +87,13 @@ requests! {
     ListPods { namespace: String } -> PodList;
     GetPolicies { namespace: String } -> NamespacePolicies;
     WhoHolds { address: IpAddr, port: u16 } -> Holder;
+    GetWebRoute { kind: RouteKind, name: Name } -> Lookup<Routing>;
+    /// The routes that may take a request for `host`, which was sent to these addresses or to this Service.
+    FindRoutes { host: String, addresses: Vec<String>, service: Option<Name> } -> Routing;
+    /// The Ingresses and HTTPRoutes that send to a Service, or did until lately.
+    ListRoutesTo { service: Name } -> Vec<Object>;
+    /// The Services whose load balancer has one of these addresses or host names.
+    FindBalanced { addresses: Vec<String> } -> Vec<Service>;
 
     Describe {} -> NodeState;
     GetProfile {} -> Profile;
@@ -149,6 +158,8 @@ requests! {
     /// Where the actor, if it is a CoreDNS, forwards that name.
     ListForwarders { actor: Actor, name: String } -> Vec<SocketAddr>;
     Dial { actor: Actor, protocol: Protocol, server: SocketAddr, count: usize, batch: u8 } -> Vec<Probe>;
+    /// Send one `GET` for a URL with this host.
+    Fetch { actor: Actor, server: SocketAddr, host: String, url: Url } -> Exchange;
     /// Try the way to a TCP port with packets as large as a connection would send, or as `limit`.
     TestSize { actor: Actor, server: SocketAddr, limit: Option<u32>, round_trip_micros: u64 } -> SizeTest;
     /// In a server's place, listen for SYNs from this flow's client.

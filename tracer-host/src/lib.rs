@@ -9,6 +9,7 @@ mod conntrack;
 mod daemon;
 mod dns;
 mod error;
+mod http;
 mod ipvs;
 mod link;
 mod listener;
@@ -35,6 +36,7 @@ use tracer_evidence::net::NetnsId;
 pub use changes::Changes;
 pub use dns::overheard::DnsMessage;
 pub use error::{Error, Result};
+pub use http::{Connecting, WebClient};
 pub use probe::{Dial, MAX_DIALS, Overhearing};
 pub use route::RouteQuery;
 

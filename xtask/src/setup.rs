@@ -21,6 +21,7 @@ const DEMO_PACKAGES: &[&str] = &["iproute2", "nftables"];
 const SCENARIO_PACKAGES: &[&str] = &[
     "conntrack",
     "containernetworking-plugins",
+    "curl",
     "dbus",
     "ethtool",
     "firewalld",

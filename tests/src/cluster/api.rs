@@ -23,7 +23,7 @@ pub fn path(namespace: &str, resource: &str) -> String {
     let group = match resource.split(['/', '?']).next() {
         Some("deployments" | "replicasets" | "daemonsets") => "apis/apps/v1",
         Some("endpointslices") => "apis/discovery.k8s.io/v1",
-        Some("networkpolicies") => "apis/networking.k8s.io/v1",
+        Some("ingresses" | "networkpolicies") => "apis/networking.k8s.io/v1",
         _ => "api/v1",
     };
     format!("/{group}/namespaces/{namespace}/{resource}")

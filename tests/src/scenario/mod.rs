@@ -8,6 +8,7 @@ mod objects;
 mod report;
 mod rollout;
 mod tail;
+mod web;
 
 use std::cell::{Cell, RefCell};
 use std::path::Path;
@@ -178,7 +179,7 @@ impl Scenario {
     fn clear_namespace(&self) -> Result<()> {
         let cluster = self.cluster();
         let delete = |kind| cluster.api.delete(&api::path(&self.namespace, kind));
-        ["deployments", "replicasets", "services", "endpointslices", "networkpolicies"]
+        ["deployments", "replicasets", "services", "endpointslices", "ingresses", "networkpolicies"]
             .into_iter()
             .try_for_each(delete)?;
         self.pods.take().iter().try_for_each(|pod| cluster.delete_pod(pod))?;

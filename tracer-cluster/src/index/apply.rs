@@ -49,6 +49,12 @@ impl Indexed for core::Service {
     const FEED: Feed = Feed::Services;
 
     fn apply(self, index: &mut Index, now: Option<Timestamp>) {
+        let balancers =
+            self.status.iter().flat_map(|it| &it.load_balancer).flat_map(|it| &it.ingress).flatten();
+        index.routes.put_balancer(
+            &name_of(&self.metadata),
+            balancers.flat_map(|it| it.ip.iter().chain(&it.hostname)),
+        );
         let new = convert::service(self);
         let changed = changes::between(index.services.get(&new.name), Some(&new), changes::of_service);
         index.changes.note(now, Object::Service(new.name.clone()), changed);
@@ -56,6 +62,7 @@ impl Indexed for core::Service {
     }
 
     fn delete(index: &mut Index, name: &Name, now: Option<Timestamp>) {
+        index.routes.put_balancer(name, []);
         if let (Some(old), Some(at)) = (index.services.remove(name), now) {
             index.changes.note(now, Object::Service(name.clone()), [What::Deleted]);
             for address in old.cluster_ips {

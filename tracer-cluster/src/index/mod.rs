@@ -10,6 +10,7 @@ mod keys;
 mod nodes;
 mod pods;
 mod policies;
+mod routes;
 mod services;
 #[cfg(test)]
 mod tests;
@@ -20,6 +21,7 @@ use tracer_evidence::cluster::{Name, Service};
 pub use apply::Indexed;
 pub use endpoints::{Member, Slice};
 pub use pods::held_addresses;
+pub use routes::canonical;
 
 #[derive(Default)]
 pub struct Index {
@@ -28,6 +30,7 @@ pub struct Index {
     pub endpoints: endpoints::Endpoints,
     pub nodes: nodes::Nodes,
     pub policies: policies::Policies,
+    pub routes: routes::Routes,
     pub changes: changes::Changes,
     formers: departures::Formers,
 }

@@ -54,7 +54,14 @@ pub fn trials(members: &[Member], dns: Option<&Name>, outside: Option<&Dst>) -> 
         let client = picks.client.as_ref();
         let src = client.map_or(Src::Node(node.clone()), |pod| Src::Pod(pod.name.clone()));
         let mut add = |goal, dst| {
-            let pair = Pair { src: src.clone(), dst, container: None, method: Method::Probe };
+            let pair = Pair {
+                src: src.clone(),
+                dst,
+                container: None,
+                method: Method::Probe,
+                url: None,
+                http: false,
+            };
             trials.push(Trial { node: node.clone(), goal, pair });
         };
         for peer in peers(place, servers.len()) {

@@ -13,7 +13,7 @@ use crate::Result;
 use crate::error::Context;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
-const MAX_NAMES: usize = 256;
+const MAX_NAMES: usize = 1024;
 
 /// A process's `/etc`.
 pub struct Etc {

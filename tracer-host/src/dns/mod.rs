@@ -85,7 +85,7 @@ impl Host {
     }
 
     /// Runs `work` on a thread that has taken the actor's place.
-    async fn as_actor<T: Send + 'static>(
+    pub(crate) async fn as_actor<T: Send + 'static>(
         &self,
         actor: &Actor,
         work: impl FnOnce(StandIn) -> Result<T> + Send + 'static,

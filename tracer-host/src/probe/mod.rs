@@ -56,7 +56,11 @@ impl Host {
         self.on_behalf(actor, || (0..count.min(MAX_DIALS)).map(|_| Dial::start(protocol, server)).collect())
     }
 
-    fn on_behalf<T: Send>(&self, actor: &Actor, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    pub(crate) fn on_behalf<T: Send>(
+        &self,
+        actor: &Actor,
+        work: impl FnOnce() -> Result<T> + Send,
+    ) -> Result<T> {
         let runtime = tokio::runtime::Handle::current();
         self.enter(actor.netns, || {
             let _runtime = runtime.enter();

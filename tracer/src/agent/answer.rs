@@ -65,6 +65,12 @@ impl Session {
             }
             Request::ListPods(ask) => ask.answer(agent.cluster()?.pods(&ask.namespace).await?),
             Request::GetPolicies(ask) => ask.answer(agent.cluster()?.policies(&ask.namespace)?),
+            Request::GetWebRoute(ask) => ask.answer(agent.cluster()?.route(ask.kind, &ask.name).await?),
+            Request::FindRoutes(ask) => {
+                ask.answer(agent.cluster()?.routes_for(&ask.host, &ask.addresses, ask.service.as_ref()).await)
+            }
+            Request::ListRoutesTo(ask) => ask.answer(agent.cluster()?.routes_to(&ask.service)),
+            Request::FindBalanced(ask) => ask.answer(agent.cluster()?.balanced(&ask.addresses)?),
             Request::WhoHolds(ask) => {
                 ask.answer(match agent.cluster()?.holder(ask.address, ask.port).await {
                     Ok(holder) => holder,
@@ -122,6 +128,7 @@ impl Session {
                 ask.answer(agent.host.forwarders(&ask.actor, &ask.name).await?)
             }
             Request::Dial(ask) => ask.answer(self.dial(&ask).await?),
+            Request::Fetch(ask) => ask.answer(agent.fetch(&ask).await?),
             Request::TestSize(ask) => {
                 agent.blocking(move |agent| Ok(ask.answer(agent.test_size(&ask)?))).await?
             }

@@ -6,6 +6,7 @@ mod capacity;
 mod failures;
 mod gather;
 mod history;
+mod http;
 mod locate;
 mod lookups;
 mod peers;

@@ -146,10 +146,11 @@ async fn explain(agent: &Arc<Agent>, pair: Pair, channel: &mut Channel) -> Resul
 }
 
 async fn inquire(agent: &Arc<Agent>, subject: Subject, channel: &mut Channel) -> Result<()> {
-    let snapshot = {
+    let mut snapshot = {
         let _turn = EXPLAINS.acquire().await?;
         agent.gather(subject).await
     };
+    snapshot.forget_private();
     channel.send(&snapshot.question).await?;
     for entry in &snapshot.evidence {
         channel.send(entry).await?;

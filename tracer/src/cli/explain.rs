@@ -23,6 +23,7 @@ const EXAMPLES: &str = "\
 Examples:
   tracer explain shop/client web:80
   tracer explain -n shop deploy/api https://payments.billing/
+  tracer explain shop/client https://shop.example/cart --http
   tracer explain shop/client db.billing
   tracer explain outside 192.0.2.10:443
   tracer explain shop/client web:80 --since 1h --until 20m
@@ -56,6 +57,9 @@ pub struct Args {
     /// Leave out the failures after this time
     #[arg(long, value_name = "TIME")]
     until: Option<String>,
+    /// Also send one real GET for DST, an http or https URL, and judge the certificate and the status
+    #[arg(long, requires = "dst", conflicts_with_all = ["no_probe", "since", "until", "from"])]
+    http: bool,
     /// Also store the evidence. With -, it goes to standard output and the report to standard error
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
@@ -125,6 +129,7 @@ impl Args {
         )?;
         let namespace = self.namespace.as_deref().or(src.namespace()).unwrap_or("default");
         let dst = parse::dst(self.dst.as_deref().unwrap_or_default(), namespace)?;
+        let url = parse::url(self.dst.as_deref().unwrap_or_default(), self.http)?;
         let method = match self.window()? {
             Window { since, until: Some(until) } => Method::Between(since, until),
             Window { since, .. } if self.since.is_some() => Method::Since(since),
@@ -136,6 +141,8 @@ impl Args {
             dst,
             container: self.container.as_ref().map(|name| name.to_ascii_lowercase()),
             method,
+            url,
+            http: self.http,
         })
     }
 }

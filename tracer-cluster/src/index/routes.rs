@@ -1,0 +1,168 @@
+//! Ingresses, HTTPRoutes and Gateways, and the addresses of Services' balancers.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::net::IpAddr;
+
+use tracer_evidence::Timestamp;
+use tracer_evidence::change::{Object, What};
+use tracer_evidence::cluster::{Name, Service};
+use tracer_evidence::ingress::{Backend, Gateway, RouteKind, Routing, Rule, WebRoute};
+
+use super::{Index, changes};
+
+/// The most routes in one answer.
+const MAX_ROUTES: usize = 256;
+/// How many pairs of a route and a Service that it has left are remembered.
+const MAX_FORMER: usize = 1024;
+/// How many changed rules of one edit are told.
+const MAX_EDITS: usize = 8;
+
+#[derive(Default)]
+pub struct Routes {
+    routes: BTreeMap<(RouteKind, Name), WebRoute>,
+    gateways: BTreeMap<Name, Gateway>,
+    balancers: BTreeMap<Name, Vec<String>>,
+    former: VecDeque<(Name, Object)>,
+}
+
+/// One spelling for each address and host name.
+pub fn canonical(address: &str) -> String {
+    let as_name = |_| address.trim_end_matches('.').to_ascii_lowercase();
+    address.parse().map_or_else(as_name, |address: IpAddr| address.to_canonical().to_string())
+}
+
+impl Index {
+    /// `None` deletes it.
+    pub fn put_route(&mut self, kind: RouteKind, name: Name, new: Option<WebRoute>, now: Option<Timestamp>) {
+        let (object, key) = (kind.object(name.clone()), (kind, name));
+        let old = self.routes.routes.remove(&key);
+        self.changes.note(now, object.clone(), changes::between(old.as_ref(), new.as_ref(), edits));
+        let kept: BTreeSet<_> = new.iter().flat_map(services).collect();
+        for service in old.iter().flat_map(services).filter(|service| !kept.contains(service)) {
+            let pair = (service.clone(), object.clone());
+            if now.is_some() && !self.routes.former.contains(&pair) {
+                self.routes.former.truncate(MAX_FORMER - 1);
+                self.routes.former.push_front(pair);
+            }
+        }
+        self.routes.routes.extend(new.map(|route| (key, route)));
+    }
+}
+
+impl Routes {
+    pub fn put_gateway(&mut self, name: Name, new: Option<Gateway>) {
+        self.gateways.remove(&name);
+        self.gateways.extend(new.map(|gateway| (name, gateway)));
+    }
+
+    /// The addresses and host names in a Service's status.
+    pub fn put_balancer<'a>(&mut self, service: &Name, addresses: impl IntoIterator<Item = &'a String>) {
+        let addresses: Vec<_> = addresses.into_iter().map(|address| canonical(address)).collect();
+        self.balancers.remove(service);
+        self.balancers.extend((!addresses.is_empty()).then(|| (service.clone(), addresses)));
+    }
+
+    pub fn balanced_at<'a>(&'a self, addresses: &'a [String]) -> impl Iterator<Item = &'a Name> {
+        self.balancers.iter().filter(|(_, own)| overlap(own, addresses)).map(|(name, _)| name)
+    }
+
+    /// All that a controller may publish as the address of its Service.
+    pub fn aliases_of(&self, service: &Service) -> Vec<String> {
+        let own = service.cluster_ips.iter().chain(&service.external_ips).map(IpAddr::to_string);
+        let in_dns = format!("{}.{}.svc.cluster.local", service.name.name, service.name.namespace);
+        own.chain(self.balancers.get(&service.name).into_iter().flatten().cloned()).chain([in_dns]).collect()
+    }
+
+    pub fn names(&self, kind: RouteKind) -> impl Iterator<Item = &Name> {
+        self.routes.keys().filter(move |(own, _)| *own == kind).map(|(_, name)| name)
+    }
+
+    pub fn gateway_names(&self) -> impl Iterator<Item = &Name> {
+        self.gateways.keys()
+    }
+
+    pub fn one(&self, kind: RouteKind, name: &Name) -> Option<Routing> {
+        Some(self.with_gateways(vec![self.routes.get(&(kind, name.clone()))?.clone()]))
+    }
+
+    /// Those that name the host, and those for any host at these addresses, each without other hosts' rules.
+    pub fn for_host(&self, host: &str, aliases: Vec<String>) -> Routing {
+        let (mut routes, mut witness) = (Vec::new(), None);
+        for route in self.routes.values() {
+            let fits = |pattern: &String| route.kind.fits(pattern, host);
+            let gateways = || route.parents.iter().filter_map(|parent| self.gateways.get(&parent.gateway));
+            let is_here = overlap(&route.addresses, &aliases)
+                || gateways().any(|gateway| overlap(&gateway.addresses, &aliases));
+            let is_named = route.rules.iter().flat_map(|rule| &rule.hosts).any(fits)
+                || gateways().flat_map(|it| &it.listeners).flat_map(|it| &it.hostname).any(fits);
+            let applies = |rule: &&Rule| rule.hosts.is_empty() || rule.hosts.iter().any(fits);
+            if (is_here || is_named) && route.rules.iter().any(|rule| applies(&rule)) {
+                routes.push(route);
+            } else if is_here {
+                witness = Some(route);
+            }
+        }
+        // One that does not apply still shows that a controller serves the address.
+        routes.extend(witness);
+        let gap = (routes.len() > MAX_ROUTES)
+            .then(|| format!("{} routes may serve {host}, and {MAX_ROUTES} were read", routes.len()));
+        let trimmed = routes.into_iter().take(MAX_ROUTES).map(|route| {
+            let mut route = route.clone();
+            let kind = route.kind;
+            route.rules.retain(|it| it.hosts.is_empty() || it.hosts.iter().any(|own| kind.fits(own, host)));
+            route
+        });
+        Routing { aliases, gaps: Vec::from_iter(gap), ..self.with_gateways(trimmed.collect()) }
+    }
+
+    pub fn leading_to(&self, service: &Name) -> Vec<Object> {
+        let present = self.routes.values().filter(|route| services(route).any(|own| own == service));
+        let former = self.former.iter().filter(|(own, _)| own == service).map(|(_, route)| route.clone());
+        let all: BTreeSet<_> = present.map(|it| it.kind.object(it.name.clone())).chain(former).collect();
+        all.into_iter().take(MAX_ROUTES).collect()
+    }
+
+    fn with_gateways(&self, routes: Vec<WebRoute>) -> Routing {
+        let names: BTreeSet<_> = routes.iter().flat_map(|it| &it.parents).map(|it| &it.gateway).collect();
+        let gateways = names.into_iter().filter_map(|name| self.gateways.get(name)).cloned().collect();
+        Routing { routes, gateways, ..Routing::default() }
+    }
+}
+
+fn overlap(these: &[String], those: &[String]) -> bool {
+    these.iter().any(|address| those.contains(address))
+}
+
+fn services(route: &WebRoute) -> impl Iterator<Item = &Name> {
+    let backends = route.rules.iter().flat_map(|rule| &rule.backends);
+    backends.filter(|backend| backend.other_kind.is_none()).map(|backend| &backend.name)
+}
+
+fn edits(old: &WebRoute, new: &WebRoute) -> Vec<What> {
+    let table = |route: &WebRoute| -> BTreeMap<String, String> {
+        // Of two rules that read alike, the first is kept.
+        route.rules.iter().rev().map(|rule| (rule.to_string(), describe(&rule.backends))).collect()
+    };
+    let (before, after) = (table(old), table(new));
+    let changed = after.iter().filter_map(|(rule, to)| match before.get(rule) {
+        Some(from) if from == to => None,
+        Some(from) => Some(format!("changed the backend of {rule} from {from} to {to}")),
+        None => Some(format!("began to send {rule} to {to}")),
+    });
+    let gone = before.iter().filter(|(rule, _)| !after.contains_key(*rule));
+    let gone = gone.map(|(rule, from)| format!("stopped sending {rule} to {from}"));
+    let gateways = |route: &WebRoute| {
+        Vec::from_iter(route.parents.iter().map(|parent| parent.gateway.to_string())).join(", ")
+    };
+    let (from, to) = (gateways(old), gateways(new));
+    let moved = (from != to).then(|| format!("changed its Gateways from [{from}] to [{to}]"));
+    moved.into_iter().chain(changed).chain(gone).take(MAX_EDITS).map(What::Edited).collect()
+}
+
+fn describe(backends: &[Backend]) -> String {
+    match backends {
+        [] => "no backend".to_owned(),
+        [only] if only.weight > 0 => only.to_string(),
+        _ => Vec::from_iter(backends.iter().map(|it| format!("{it} (weight {})", it.weight))).join(" and "),
+    }
+}

@@ -1,0 +1,64 @@
+//! Lookups of Ingresses, HTTPRoutes and the balancers before Services.
+
+mod convert;
+#[cfg(test)]
+mod tests;
+pub(crate) mod watch;
+
+use tracer_evidence::Timestamp;
+use tracer_evidence::change::Object;
+use tracer_evidence::cluster::{Lookup, Name, Service};
+use tracer_evidence::ingress::{RouteKind, Routing};
+
+use self::watch::Kind;
+use crate::cluster::{Cluster, missing};
+use crate::error::Result;
+use crate::health::Feed;
+
+/// Services that share a balancer.
+const MAX_BALANCED: usize = 16;
+
+impl Cluster {
+    /// The routes that may take a request for `host`, which was sent to these addresses or to this Service.
+    pub async fn routes_for(&self, host: &str, addresses: &[String], service: Option<&Name>) -> Routing {
+        let problems = self.state.route_feeds.refresh(&Kind::ALL).await;
+        // An older manifest grants none of these kinds, and works as it did.
+        let gaps = problems.iter().filter(|problem| !matches!(problem, crate::Error::Forbidden { .. }));
+        let index = self.state.index();
+        let mut aliases = addresses.to_vec();
+        if let Some(service) = service.and_then(|name| index.service(name, Timestamp::now())) {
+            aliases.extend(index.routes.aliases_of(&service));
+        }
+        let mut routing = index.routes.for_host(host, aliases);
+        routing.gaps.extend(gaps.map(ToString::to_string));
+        routing
+    }
+
+    /// One route, with its Gateways. Where the cluster lacks the type, it is missing like any other object.
+    pub async fn route(&self, kind: RouteKind, name: &Name) -> Result<Lookup<Routing>> {
+        let needed: &[Kind] =
+            if kind == RouteKind::Ingress { &[Kind::Ingress] } else { &[Kind::HttpRoute, Kind::Gateway] };
+        if let Some(problem) = self.state.route_feeds.refresh(needed).await.into_iter().next() {
+            return Err(problem);
+        }
+        let index = self.state.index();
+        if let Some(routing) = index.routes.one(kind, name) {
+            return Ok(Lookup::Found(routing));
+        }
+        let known = index.routes.names(kind).map(Name::to_string).collect();
+        drop(index);
+        Ok(missing(&name.to_string(), known))
+    }
+
+    /// The routes that send to a Service, or did until their last change.
+    pub fn routes_to(&self, service: &Name) -> Vec<Object> {
+        self.state.index().routes.leading_to(service)
+    }
+
+    /// The Services whose balancer has one of these addresses or host names.
+    pub fn balanced(&self, addresses: &[String]) -> Result<Vec<Service>> {
+        let index = self.index(&[Feed::Services, Feed::Slices])?;
+        let names = index.routes.balanced_at(addresses).take(MAX_BALANCED);
+        Ok(names.filter_map(|name| index.service(name, Timestamp::now())).collect())
+    }
+}

@@ -1,0 +1,69 @@
+use serde_json::{Value, json};
+use tracer_evidence::Timestamp;
+use tracer_evidence::change::{Object, What};
+use tracer_evidence::cluster::Name;
+use tracer_evidence::ingress::{PathMatch, RouteKind};
+
+use super::watch::Kind;
+use crate::index::Index;
+
+fn put(index: &mut Index, kind: Kind, name: &str, spec: Value, status: Value) {
+    let metadata = json!({"namespace": "shop", "name": name, "generation": 2});
+    let object =
+        serde_json::from_value(json!({"metadata": metadata, "spec": spec, "status": status})).unwrap();
+    kind.put(index, Name::new("shop", name), Some(&object), Some(Timestamp::UNIX_EPOCH));
+}
+
+fn ingress(host: &str, service: &str) -> Value {
+    let backend = json!({"service": {"name": service, "port": {"number": 80}}});
+    json!({"rules": [{"host": host, "http": {"paths": [{"path": "/", "pathType": "Prefix", "backend": backend}]}}]})
+}
+
+#[test]
+fn a_switch_of_backend_names_both_services_and_both_find_the_route() {
+    let mut index = Index::default();
+    put(&mut index, Kind::Ingress, "web", ingress("shop.test", "blue"), json!({}));
+    let mut changes = index.changes.subscribe();
+    let status = json!({"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}});
+    put(&mut index, Kind::Ingress, "web", ingress("shop.test", "blue"), status);
+    put(&mut index, Kind::Ingress, "web", ingress("shop.test", "green"), json!({}));
+    let told =
+        "changed the backend of shop.test/ (Prefix) from Service shop/blue:80 to Service shop/green:80";
+    assert_eq!(changes.try_recv().unwrap().what, What::Edited(told.to_owned()));
+    assert!(changes.is_empty());
+    for (service, count) in [("blue", 1), ("green", 1), ("red", 0)] {
+        let expected = vec![Object::Ingress(Name::new("shop", "web")); count];
+        assert_eq!(index.routes.leading_to(&Name::new("shop", service)), expected);
+    }
+}
+
+#[test]
+fn a_route_for_any_host_is_found_only_at_its_own_address() {
+    let mut index = Index::default();
+    let status = json!({"loadBalancer": {"ingress": [{"hostname": "LB.Cloud.test."}]}});
+    put(&mut index, Kind::Ingress, "all", ingress("", "web"), status);
+    assert_eq!(index.routes.for_host("db", vec!["10.0.0.9".into()]).routes, []);
+    assert_eq!(index.routes.for_host("db", vec!["lb.cloud.test".into()]).routes.len(), 1);
+}
+
+#[test]
+fn an_httproute_gets_its_defaults_and_ignores_a_stale_status() {
+    let mut index = Index::default();
+    let conditions = json!([
+        {"type": "Accepted", "status": "False", "reason": "NotAllowedByListeners", "observedGeneration": 1},
+        {"type": "ResolvedRefs", "status": "False", "reason": "RefNotPermitted", "observedGeneration": 2},
+    ]);
+    let spec = json!({
+        "parentRefs": [{"name": "edge"}, {"name": "web", "kind": "Service", "group": "core"}],
+        "rules": [{"backendRefs": [{"name": "web", "port": 80}]}],
+    });
+    let status =
+        json!({"parents": [{"parentRef": {"name": "edge", "namespace": "shop"}, "conditions": conditions}]});
+    put(&mut index, Kind::HttpRoute, "web", spec, status);
+    let route = index.routes.one(RouteKind::HttpRoute, &Name::new("shop", "web")).unwrap().routes.remove(0);
+    let ([parent], [rule]) = (&route.parents[..], &route.rules[..]) else { panic!("{route:?}") };
+    assert_eq!(parent.accepted, None);
+    assert_eq!(parent.resolved_refs.as_ref().unwrap().reason, "RefNotPermitted");
+    assert_eq!(rule.path, PathMatch::Prefix("/".into()));
+    assert_eq!((rule.backends[0].to_string(), rule.backends[0].weight), ("Service shop/web:80".into(), 1));
+}

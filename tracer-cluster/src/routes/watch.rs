@@ -1,0 +1,218 @@
+//! Follows the kinds that a cluster may lack, or that the agent may not read.
+//!
+//! Neither is a fault, so these watches have no part in the agent's health, and its start never waits for them.
+
+use std::collections::HashSet;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::future::join_all;
+use kube::Api;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, WatchEvent, WatchParams};
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep, timeout};
+use tracer_evidence::Timestamp;
+use tracer_evidence::cluster::Name;
+use tracer_evidence::ingress::RouteKind;
+
+use super::convert;
+use crate::cluster::State;
+use crate::convert::name_of;
+use crate::error::{Error, Result};
+use crate::index::Index;
+use crate::watch::Backoff;
+
+const PAGE_SIZE: u32 = 250;
+const TIMEOUT: Duration = Duration::from_secs(60);
+/// The server sends a bookmark each minute.
+const MAX_SILENCE: Duration = Duration::from_secs(90);
+const STEADY_AFTER: Duration = Duration::from_secs(10);
+/// A kind that is absent or forbidden is tried again this often, and whenever a question needs it.
+const RECHECK: Duration = Duration::from_mins(5);
+const MIN_RECHECK: Duration = Duration::from_millis(100);
+/// How long a question waits for that.
+const QUESTION_WAIT: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Ingress,
+    HttpRoute,
+    Gateway,
+}
+
+impl Kind {
+    pub const ALL: [Self; 3] = [Self::Ingress, Self::HttpRoute, Self::Gateway];
+
+    fn plural(self) -> &'static str {
+        ["ingresses", "httproutes", "gateways"][self as usize]
+    }
+
+    /// Gateway API before 1.0 serves only the second version.
+    fn resources(self) -> impl Iterator<Item = ApiResource> {
+        let (group, kind, versions): (_, _, &[&str]) = match self {
+            Self::Ingress => ("networking.k8s.io", "Ingress", &["v1"]),
+            Self::HttpRoute => (convert::GATEWAY_GROUP, "HTTPRoute", &["v1", "v1beta1"]),
+            Self::Gateway => (convert::GATEWAY_GROUP, "Gateway", &["v1", "v1beta1"]),
+        };
+        versions.iter().map(move |version| {
+            ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), self.plural())
+        })
+    }
+
+    fn of_route(self) -> Option<RouteKind> {
+        [Some(RouteKind::Ingress), Some(RouteKind::HttpRoute), None][self as usize]
+    }
+
+    /// `None` deletes it.
+    pub fn put(self, index: &mut Index, name: Name, object: Option<&DynamicObject>, now: Option<Timestamp>) {
+        match self.of_route() {
+            Some(kind) => index.put_route(kind, name, object.map(|it| convert::route(kind, it)), now),
+            None => index.routes.put_gateway(name, object.map(convert::gateway)),
+        }
+    }
+
+    fn retain(self, index: &mut Index, listed: &HashSet<Name>, now: Option<Timestamp>) {
+        let known: Vec<Name> = match self.of_route() {
+            Some(kind) => index.routes.names(kind).cloned().collect(),
+            None => index.routes.gateway_names().cloned().collect(),
+        };
+        for name in known.into_iter().filter(|name| !listed.contains(name)) {
+            self.put(index, name, None, now);
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+enum Status {
+    #[default]
+    Starting,
+    /// It stays so through an outage, in which the index answers from what it last saw.
+    Listed,
+    Absent,
+    Failed(Error),
+}
+
+#[derive(Default)]
+struct Feed {
+    status: watch::Sender<Status>,
+    wanted: Notify,
+}
+
+#[derive(Default)]
+pub struct Feeds([Feed; 3]);
+
+impl Feeds {
+    /// Looks again for those that were absent or forbidden, and gives the reasons why some cannot be read.
+    pub async fn refresh(&self, kinds: &[Kind]) -> Vec<Error> {
+        let each = kinds.iter().map(|&kind| async move {
+            let feed = &self.0[kind as usize];
+            let mut status = feed.status.subscribe();
+            let known = status.borrow_and_update().clone();
+            if matches!(known, Status::Starting | Status::Absent | Status::Failed(Error::Forbidden { .. })) {
+                feed.wanted.notify_one();
+                timeout(QUESTION_WAIT, status.changed()).await.ok();
+            }
+            let known = status.borrow().clone();
+            match known {
+                Status::Starting => Some(Error::NotSynced(kind.plural())),
+                Status::Listed | Status::Absent => None,
+                Status::Failed(error) => Some(error),
+            }
+        });
+        join_all(each).await.into_iter().flatten().collect()
+    }
+}
+
+pub async fn run(state: Arc<State>, kind: Kind) {
+    let feed = &state.route_feeds.0[kind as usize];
+    let (mut resume, mut backoff) = (None, Backoff::default());
+    loop {
+        let began = Instant::now();
+        match round(&state, kind, &mut resume).await {
+            Ok(()) => {}
+            Err(error @ (Error::Forbidden { .. } | Error::Failed { code: 404, .. })) => {
+                resume = None;
+                kind.retain(&mut state.index_mut(), &HashSet::new(), None);
+                let is_absent = matches!(error, Error::Failed { .. });
+                feed.status.send_replace(if is_absent { Status::Absent } else { Status::Failed(error) });
+                sleep(MIN_RECHECK).await;
+                timeout(RECHECK, feed.wanted.notified()).await.ok();
+                continue;
+            }
+            Err(error) => {
+                // A server that is down or overloaded is spared a list from every node.
+                if matches!(error, Error::Failed { code, .. } if code != 429 && code != 503) {
+                    resume = None;
+                }
+                if !matches!(*feed.status.borrow(), Status::Listed) {
+                    feed.status.send_replace(Status::Failed(error));
+                }
+            }
+        }
+        if began.elapsed() >= STEADY_AFTER {
+            backoff = Backoff::default();
+        }
+        backoff.wait().await;
+    }
+}
+
+/// Where to watch, and from which version.
+type Resume = (Api<DynamicObject>, String);
+
+async fn round(state: &State, kind: Kind, resume: &mut Option<Resume>) -> Result<()> {
+    let (api, version) = match resume {
+        Some(known) => known,
+        None => resume.insert(list_any_version(state, kind).await?),
+    };
+    let request = state.server.request("watch", kind.plural());
+    let (params, from) = (WatchParams::default(), version.clone());
+    let mut events = pin!(request.within(TIMEOUT, api.watch(&params, &from)).await?);
+    while let Ok(Some(event)) = timeout(MAX_SILENCE, events.next()).await {
+        let (object, exists) = match event.map_err(|error| request.failure(error))? {
+            WatchEvent::Added(object) | WatchEvent::Modified(object) => (object, true),
+            WatchEvent::Deleted(object) => (object, false),
+            WatchEvent::Bookmark(bookmark) => {
+                *version = bookmark.metadata.resource_version;
+                continue;
+            }
+            WatchEvent::Error(status) => return Err(request.failure(kube::Error::Api(status))),
+        };
+        let name = name_of(&object.metadata);
+        kind.put(&mut state.index_mut(), name, exists.then_some(&object), Some(Timestamp::now()));
+        *version = object.metadata.resource_version.unwrap_or_default();
+    }
+    Ok(())
+}
+
+async fn list_any_version(state: &State, kind: Kind) -> Result<Resume> {
+    let mut listed = Err(Error::NotSynced(kind.plural()));
+    for resource in kind.resources() {
+        listed = list(state, kind, Api::all_with(state.server.client.clone(), &resource)).await;
+        if !matches!(listed, Err(Error::Failed { code: 404, .. })) {
+            break;
+        }
+    }
+    listed
+}
+
+async fn list(state: &State, kind: Kind, api: Api<DynamicObject>) -> Result<Resume> {
+    let (request, feed) = (state.server.request("list", kind.plural()), &state.route_feeds.0[kind as usize]);
+    let is_relist = matches!(*feed.status.borrow(), Status::Listed);
+    let now = || is_relist.then(Timestamp::now);
+    let (mut params, mut listed) = (ListParams::default().limit(PAGE_SIZE), HashSet::new());
+    loop {
+        let page = request.within(TIMEOUT, api.list(&params)).await?;
+        for object in &page.items {
+            listed.insert(name_of(&object.metadata));
+            kind.put(&mut state.index_mut(), name_of(&object.metadata), Some(object), now());
+        }
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            kind.retain(&mut state.index_mut(), &listed, now());
+            feed.status.send_replace(Status::Listed);
+            return Ok((api, page.metadata.resource_version.unwrap_or_default()));
+        }
+    }
+}

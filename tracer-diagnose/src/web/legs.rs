@@ -1,0 +1,81 @@
+//! Joins the connection to a proxy with the proxy's own connections.
+
+use crate::attempts::Judged;
+use crate::client::Client;
+use crate::report::{Attempt, Basis, Finding, Hop, Status, Verdict};
+
+/// The stages of the hops at which a proxy takes over.
+pub const BALANCER: &str = "balancer";
+pub const INGRESS: &str = "ingress";
+
+/// What a proxy's client gets: 504 for a backend that is silent, and 502 or 503 for any other failure.
+fn through_proxy(verdict: Verdict) -> Verdict {
+    if verdict.is_failure() && verdict != Verdict::Timeout { Verdict::Unreachable } else { verdict }
+}
+
+/// An outcome that is read from objects, with no connection behind it.
+pub fn settled(client: &Client, verdict: Verdict, findings: Vec<Finding>) -> Judged {
+    Judged { attempt: Attempt::of(client, verdict, Basis::Read), findings }
+}
+
+/// A leg that no agent can watch.
+pub fn unseen(client: &Client, text: &str) -> Judged {
+    let (verdict, basis) = match client.node {
+        Some(_) => (Verdict::Unknown, Basis::Read),
+        None => (Verdict::Ok, Basis::Predicted),
+    };
+    let path = vec![Hop::new("outside", "network", Status::Unknown, Basis::Read, text)];
+    Judged { attempt: Attempt { path, ..Attempt::of(client, verdict, basis) }, findings: Vec::new() }
+}
+
+pub fn has_passed(judged: &Judged) -> bool {
+    !judged.attempt.verdict.is_failure()
+}
+
+/// Replaces the attempts that reached the proxy by those that go on from there.
+pub fn join(mut first: Vec<Judged>, second: Vec<Judged>, is_sure: bool) -> Vec<Judged> {
+    let passed: Vec<_> = first.extract_if(.., |judged| has_passed(judged)).collect();
+    let Some(any) = passed.first() else {
+        // They are further faults, which the client would meet next.
+        let further: Vec<_> = second.into_iter().flat_map(|judged| judged.findings).collect();
+        let further = further.into_iter().map(|finding| if is_sure { finding } else { predicted(finding) });
+        first.iter_mut().take(1).for_each(|judged| judged.findings.extend(further.clone()));
+        return first;
+    };
+    for Judged { attempt, findings } in second {
+        let before =
+            passed.iter().find(|it| it.attempt.backend.as_ref() == Some(&attempt.src)).unwrap_or(any);
+        let before = &before.attempt;
+        // A connection that came in from a balancer shows that outside clients get that far.
+        let is_proof =
+            before.src_node.is_none() && attempt.src_node.is_none() && attempt.basis == Basis::Observed;
+        let is_predicted = !is_sure
+            || (before.basis == Basis::Predicted && !is_proof)
+            || (before.verdict == Verdict::Unknown && !attempt.verdict.is_failure());
+        let findings = findings.into_iter().map(|finding| if is_sure { finding } else { predicted(finding) });
+        let is_routed = attempt.path.first().is_some_and(|hop| hop.stage == INGRESS);
+        first.push(Judged {
+            findings: findings.chain(passed.iter().flat_map(|it| it.findings.clone())).collect(),
+            attempt: Attempt {
+                src: before.src.clone(),
+                src_pod: before.src_pod.clone(),
+                src_node: before.src_node.clone(),
+                verdict: if is_routed { through_proxy(attempt.verdict) } else { attempt.verdict },
+                basis: if is_predicted { Basis::Predicted } else { attempt.basis },
+                path: [&before.path[..], &attempt.path].concat(),
+                full_size: attempt
+                    .full_size
+                    .iter()
+                    .copied()
+                    .filter(|it| before.full_size.contains(it))
+                    .collect(),
+                ..attempt
+            },
+        });
+    }
+    first
+}
+
+fn predicted(finding: Finding) -> Finding {
+    Finding { basis: Basis::Predicted, ..finding }
+}

@@ -1,0 +1,72 @@
+//! A proxy's connections to the pods of a Service. Most proxies dial them directly, not through kube-proxy.
+
+use std::net::SocketAddr;
+
+use tracer_evidence::cluster::{Endpoint, Service, ServicePort};
+use tracer_evidence::question::Dst;
+
+use super::{Walk, legs};
+use crate::attempts::Judged;
+use crate::client::Client;
+use crate::findings::{ingress, service_pods};
+use crate::inquiry::{Inquiry, Step, together};
+use crate::report::{Code, Verdict};
+
+/// How many of a Service's pods are tried.
+pub const MAX_PODS: usize = 8;
+
+/// The ready endpoints in the Service's first family, or else those that are draining.
+pub fn addresses(service: &Service, port: &ServicePort) -> Vec<SocketAddr> {
+    let first = service.cluster_ips.first().or(service.endpoints.first().map(|endpoint| &endpoint.address));
+    let those = |wanted: fn(&Endpoint) -> bool| -> Vec<_> {
+        let usable =
+            |it: &&Endpoint| wanted(it) && first.is_some_and(|own| own.is_ipv4() == it.address.is_ipv4());
+        let endpoints = service.endpoints.iter().filter(usable);
+        endpoints.filter_map(|it| Some(SocketAddr::new(it.address, *it.ports.get(&port.name)?))).collect()
+    };
+    let ready = those(|endpoint| endpoint.ready);
+    if ready.is_empty() { those(|endpoint| endpoint.serving) } else { ready }
+}
+
+/// What comes of a Service that has no endpoint for this port.
+pub fn unserved(
+    inquiry: &Inquiry,
+    proxy: &Client,
+    service: &Service,
+    port: &ServicePort,
+) -> Step<Option<Judged>> {
+    if !addresses(service, port).is_empty() {
+        return Ok(None);
+    }
+    let cause = service_pods::cause(inquiry, service, Some(port))?;
+    if cause.is_none() {
+        inquiry.blind_spot(format!("Service {} has no endpoint, and nothing shows why", service.name));
+    }
+    Ok(Some(legs::settled(proxy, Verdict::Unreachable, Vec::from_iter(cause))))
+}
+
+pub fn direct<'a>(
+    walk: Walk<'_, 'a>,
+    proxy: &Client<'a>,
+    service: &Service,
+    port: &ServicePort,
+) -> Step<Vec<Judged>> {
+    let addresses = addresses(service, port);
+    if addresses.len() > MAX_PODS {
+        let (name, count) = (&service.name, addresses.len());
+        walk.inquiry.blind_spot(format!("Service {name} has {count} endpoints, and {MAX_PODS} were tried"));
+    }
+    let each = addresses.into_iter().take(MAX_PODS).map(|address| {
+        walk.leg(
+            proxy,
+            Dst::Host { host: address.ip().to_string(), port: address.port(), protocol: port.protocol },
+        )
+    });
+    let mut judged = together(each)?.concat();
+    for finding in judged.iter_mut().flat_map(|judged| &mut judged.findings) {
+        if finding.code == Code::PortClosed {
+            *finding = ingress::target_port_closed(finding.clone(), service, port);
+        }
+    }
+    Ok(judged)
+}

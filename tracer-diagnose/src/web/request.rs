@@ -1,0 +1,162 @@
+//! `--http`: one real request, and how its outcome bears on what the handshakes showed.
+
+use tracer_evidence::http::{End, Exchange, Response, Url};
+use tracer_evidence::request::Fetch;
+
+use super::dialled::Dialled;
+use super::{Walk, legs};
+use crate::attempts::Judged;
+use crate::findings::reply::{self, Reply};
+use crate::inquiry::Step;
+use crate::investigate::as_warning;
+use crate::journey::follow;
+use crate::report::{Attempt, Basis, Code, Report, Severity, Status, Verdict};
+use crate::server::Server;
+
+/// `own` are the client's own connections, and `judged` the same followed to the backends.
+pub(super) fn send<'a>(
+    walk: Walk<'_, 'a>,
+    dialled: &Dialled<'a>,
+    url: &Url,
+    own: &[Judged],
+    mut judged: Vec<Judged>,
+) -> Step<Vec<Judged>> {
+    let Some(passed) = own.iter().find(|judged| legs::has_passed(judged)) else { return Ok(judged) };
+    let Some((node, exchange)) = fetch(walk, dialled, url)? else {
+        // It was asked for, so a handshake alone is no `ok`.
+        let good = judged.iter_mut().filter(|judged| judged.attempt.verdict == Verdict::Ok);
+        good.for_each(|judged| judged.attempt.verdict = Verdict::Unknown);
+        return Ok(judged);
+    };
+    let met = follow::leg(walk.inquiry, node, exchange.flow, 0)?.flow_out.server;
+    let server = Server::at(walk.inquiry, walk.client, dialled.service, node, met)?;
+    let label = server.as_ref().map_or(met.to_string(), |server| server.label.clone());
+    let is_proxied = judged.iter().any(|judged| proxy_hop(&judged.attempt).is_some());
+    let client = &walk.client.label;
+    let at = server.as_ref().map_or("outside", |server| &server.node);
+    let reply = reply::judge(
+        reply::Context { client, host: dialled.name(), url, server: &label, node: at, is_proxied },
+        exchange,
+    );
+    // The request's own connection goes first.
+    judged.sort_by_key(|judged| judged.attempt.backend.as_ref() != Some(&label));
+    let status = if let End::Answered(Response { status, .. }) = exchange.end { Some(status) } else { None };
+    Ok(match reply.verdict {
+        // The proxy may have sent the redirect itself, which says nothing of the backend.
+        Verdict::Ok if is_proxied && matches!(status, Some(300..400)) => with_hops(judged, &reply),
+        Verdict::Ok => with_hops(proved(passed, judged), &reply),
+        Verdict::Unknown => {
+            let good = judged.iter_mut().filter(|judged| judged.attempt.verdict == Verdict::Ok);
+            good.for_each(|judged| judged.attempt.verdict = Verdict::Unknown);
+            with_hops(judged, &reply)
+        }
+        _ => failed(judged, &reply, status),
+    })
+}
+
+/// `None` if no connection came of it, with a blind spot that says why.
+fn fetch<'c, 'a>(walk: Walk<'c, 'a>, dialled: &Dialled, url: &Url) -> Step<Option<(&'c str, &'a Exchange)>> {
+    let Walk { inquiry, client, .. } = walk;
+    let mut reason = "SRC's agent could not look the host up".to_owned();
+    if let (Some(node), Some(place), Some(first)) = (&client.node, client.place, dialled.addresses.first()) {
+        let other_family = dialled.addresses.iter().find(|address| address.is_ipv4() != first.is_ipv4());
+        for server in [first].into_iter().chain(other_family) {
+            let request =
+                Fetch { actor: place.actor, server: *server, host: dialled.host.clone(), url: url.clone() };
+            reason = match inquiry.ask_why(node, request)? {
+                Ok(Exchange { end: End::Unconnected(why), .. }) => {
+                    format!("it could not connect to {server}: {why}")
+                }
+                Ok(exchange) => return Ok(Some((node, exchange))),
+                Err(why) => format!("{node}: {why}"),
+            };
+        }
+    }
+    inquiry.blind_spot(format!("no HTTP request was sent, as {reason}"));
+    Ok(None)
+}
+
+fn proxy_hop(attempt: &Attempt) -> Option<usize> {
+    attempt.path.iter().position(|hop| [legs::BALANCER, legs::INGRESS].contains(&hop.stage))
+}
+
+/// TLS ends at the first proxy, and the reply comes last.
+fn with_hops(mut judged: Vec<Judged>, reply: &Reply) -> Vec<Judged> {
+    for Judged { attempt, findings } in &mut judged {
+        let place =
+            attempt.path.iter().position(|hop| hop.stage == legs::INGRESS).unwrap_or(attempt.path.len());
+        if reply.http.is_none() {
+            attempt.path.truncate(place);
+        }
+        attempt.path.splice(place..place, reply.tls.clone());
+        attempt.path.extend(reply.http.clone());
+        findings.extend(reply.findings.iter().cloned());
+    }
+    judged
+}
+
+/// A good reply settles what was only predicted. A backend that was seen to fail still does, beside one that works.
+fn proved(own: &Judged, judged: Vec<Judged>) -> Vec<Judged> {
+    let is_seen_to_fail = |it: &Judged| !legs::has_passed(it) && it.attempt.basis != Basis::Predicted;
+    let is_good = |it: &&Judged| it.attempt.verdict == Verdict::Ok;
+    let good: Vec<_> = judged.iter().filter(is_good).cloned().collect();
+    let (standing, overruled): (Vec<_>, Vec<_>) =
+        judged.into_iter().partition(|it| !good.is_empty() && is_seen_to_fail(it));
+    let doubts = overruled.into_iter().flat_map(|judged| judged.findings);
+    let doubts: Vec<_> = doubts
+        .filter(|it| !matches!(it.code, Code::SidecarIntercepts | Code::NeverArrived))
+        .map(as_warning)
+        .collect();
+    let good = if good.is_empty() { vec![own.clone()] } else { good };
+    let proven = good.into_iter().map(|Judged { attempt, .. }| Judged {
+        attempt: Attempt { verdict: Verdict::Ok, basis: Basis::Observed, ..attempt },
+        findings: doubts.clone(),
+    });
+    proven.chain(standing).collect()
+}
+
+/// A fault behind the proxy comes first, if the reply is one that a proxy gives for it.
+fn failed(mut judged: Vec<Judged>, reply: &Reply, status: Option<u16>) -> Vec<Judged> {
+    let is_unrouted = |code| matches!(code, Code::IngressNoRule | Code::IngressBackendMissing);
+    let is_cut = status.is_none() && matches!(reply.verdict, Verdict::Timeout | Verdict::Reset);
+    let explains = |it: &Judged| {
+        let is_routed = it.attempt.path.iter().any(|hop| hop.stage == legs::INGRESS);
+        let is_behind = !legs::has_passed(it) && proxy_hop(&it.attempt).is_some();
+        match status {
+            Some(404) => it.findings.iter().any(|finding| is_unrouted(finding.code)),
+            Some(status) => status >= 500 && is_behind,
+            None => is_cut && is_behind && (reply.http.is_some() || !is_routed),
+        }
+    };
+    let mut causes: Vec<_> = judged.extract_if(.., |it| explains(it)).collect();
+    let mut further = Vec::new();
+    if causes.is_empty() {
+        further = judged.iter_mut().flat_map(|judged| judged.findings.drain(..)).collect();
+        causes.extend(judged.drain(..).take(1));
+    }
+    for Judged { attempt, findings } in &mut causes {
+        (attempt.verdict, attempt.basis) = (reply.verdict, Basis::Observed);
+        let unrouted = findings.iter_mut().filter(|finding| finding.code == Code::IngressNoRule);
+        unrouted.for_each(|finding| finding.severity = Severity::Error);
+    }
+    let mut causes = with_hops(causes, reply);
+    further.retain(|finding| !matches!(finding.code, Code::SidecarIntercepts | Code::NeverArrived));
+    causes.iter_mut().take(1).for_each(|judged| judged.findings.append(&mut further));
+    causes.extend(judged);
+    causes
+}
+
+/// Takes from what an `ok` leaves untested what the request has shown, and adds what a proxy hides.
+pub fn amend_not_tested(report: &mut Report) {
+    if report.verdict != Verdict::Ok {
+        return;
+    }
+    let has = |stage| report.path.iter().any(|hop| hop.stage == stage);
+    if report.path.iter().any(|hop| hop.stage == reply::HTTP && hop.status == Status::Ok) {
+        report.not_tested.retain(|what| what != "TLS" && what != "HTTP");
+        let is_shared = report.attempts.iter().any(|attempt| attempt.backend != report.attempts[0].backend);
+        report.not_tested.extend(is_shared.then(|| "HTTP on every backend".to_owned()));
+    } else if has(legs::INGRESS) {
+        report.not_tested.push("whether the controller has loaded the route".to_owned());
+    }
+}

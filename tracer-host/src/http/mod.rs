@@ -1,0 +1,103 @@
+//! One HTTP request from a pod's place. Of the reply, only the status and two headers are kept.
+
+mod certificate;
+mod message;
+mod tls;
+mod trust;
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use tracer_evidence::http::{End, Exchange, PATIENCE_SECONDS, Url};
+use tracer_evidence::net::{Flow, Protocol};
+use tracer_evidence::probe::{Actor, Outcome};
+
+use self::tls::Handshake;
+use self::trust::Stores;
+use crate::error::Context;
+use crate::probe::socket::{ClientSocket, Unconnected};
+use crate::{Host, Result};
+
+/// What is read of a client before it connects.
+pub struct WebClient {
+    actor: Actor,
+    /// `None` without TLS.
+    stores: Option<Stores>,
+}
+
+/// A connection that is being opened, or why it cannot be.
+pub struct Connecting {
+    pub flow: Flow,
+    socket: Result<std::net::TcpStream, String>,
+    stores: Option<Stores>,
+    started: Instant,
+}
+
+impl Host {
+    /// Reads the authorities that the actor trusts, if the URL needs them.
+    pub async fn web_client(&self, actor: &Actor, url: &Url) -> Result<WebClient> {
+        let stores = if url.tls { Some(self.trust_stores(actor).await?) } else { None };
+        Ok(WebClient { actor: *actor, stores })
+    }
+
+    /// Sends the SYN, and returns at once.
+    pub fn connect(&self, client: WebClient, server: SocketAddr) -> Result<Connecting> {
+        let started = Instant::now();
+        let (flow, socket) =
+            match self.on_behalf(&client.actor, || ClientSocket::connect(Protocol::Tcp, server))? {
+                Ok(socket) => {
+                    let own = socket.as_fd().try_clone_to_owned().context("open a socket to probe with")?;
+                    (socket.flow, Ok(own.into()))
+                }
+                Err(Unconnected { flow, outcome: Outcome::Failed { message, .. } }) => (flow, Err(message)),
+                Err(Unconnected { flow, .. }) => (flow, Err("it was refused".to_owned())),
+            };
+        Ok(Connecting { flow, socket, stores: client.stores, started })
+    }
+}
+
+impl Connecting {
+    /// Sends `GET`, and follows no redirect. `host` is as the URL has it.
+    pub async fn get(self, host: &str, url: &Url) -> Result<Exchange> {
+        let Self { flow, socket, stores, started } = self;
+        let host = host.trim_end_matches('.');
+        let request = message::request(host, flow.server.port(), url)?;
+        let handshake = stores.map(|stores| Handshake::new(host, stores)).transpose()?;
+        let left = || Duration::from_secs(PATIENCE_SECONDS).saturating_sub(started.elapsed());
+        let opened = match socket {
+            Ok(socket) => timeout(left(), open(socket)).await.unwrap_or(Err(io::ErrorKind::TimedOut.into())),
+            Err(reason) => Err(io::Error::other(reason)),
+        };
+        let talk = async {
+            match (opened, &handshake) {
+                (Err(error), _) => Ok(End::Unconnected(error.to_string())),
+                (Ok(stream), None) => message::exchange(stream, &request).await,
+                (Ok(stream), Some(handshake)) => {
+                    let stream = handshake.run(stream).await?;
+                    // Secrets go only to a server that has proved who it is.
+                    if !url.private.is_empty() && !handshake.is_accepted() {
+                        return Ok(End::Withheld);
+                    }
+                    message::exchange(stream, &request).await
+                }
+            }
+        };
+        let end = match timeout(left(), talk).await {
+            Ok(Ok(end)) => end,
+            Ok(Err(error)) => tls::end_of(&error),
+            Err(_) => End::Silent,
+        };
+        let micros = started.elapsed().as_micros() as u64;
+        Ok(Exchange { flow, tls: handshake.map(|handshake| handshake.seen()), end, micros })
+    }
+}
+
+async fn open(socket: std::net::TcpStream) -> io::Result<TcpStream> {
+    let stream = TcpStream::from_std(socket)?;
+    stream.writable().await?;
+    stream.take_error()?.map_or(Ok(stream), Err)
+}

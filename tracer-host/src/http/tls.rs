@@ -1,0 +1,143 @@
+//! A TLS handshake that notes what the server showed and asked for.
+
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{ResolvesClientCert, Resumption};
+use rustls::crypto::{self, WebPkiSupportedAlgorithms};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::sign::CertifiedKey;
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, Error, InvalidMessage, ProtocolVersion,
+    SignatureScheme,
+};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+use tracer_evidence::http::{Certificate, End, Speech, Tls};
+
+use super::certificate;
+use super::trust::Stores;
+use crate::Result;
+use crate::error::Context;
+
+pub struct Handshake {
+    name: ServerName<'static>,
+    connector: TlsConnector,
+    witness: Arc<Witness>,
+}
+
+#[derive(Debug)]
+struct Witness {
+    stores: Stores,
+    algorithms: WebPkiSupportedAlgorithms,
+    seen: Mutex<Tls>,
+}
+
+impl Handshake {
+    pub fn new(host: &str, stores: Stores) -> Result<Self> {
+        let action = "set up TLS";
+        let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other).context(action)?;
+        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but kube already links it")]
+        let provider = Arc::new(crypto::ring::default_provider());
+        let algorithms = provider.signature_verification_algorithms;
+        let witness = Arc::new(Witness { stores, algorithms, seen: Mutex::default() });
+        let versions = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+        let mut config = (versions.map_err(io::Error::other).context(action)?.dangerous())
+            .with_custom_certificate_verifier(witness.clone())
+            .with_client_cert_resolver(witness.clone());
+        config.alpn_protocols = vec![b"http/1.1".to_vec()];
+        config.resumption = Resumption::disabled();
+        Ok(Self { name, connector: Arc::new(config).into(), witness })
+    }
+
+    pub async fn run(&self, stream: TcpStream) -> io::Result<TlsStream<TcpStream>> {
+        let stream = self.connector.connect(self.name.clone(), stream).await?;
+        let (connection, mut seen) = (stream.get_ref().1, self.witness.seen());
+        let is_newest = connection.protocol_version() == Some(ProtocolVersion::TLSv1_3);
+        seen.version = Some(if is_newest { "TLS 1.3" } else { "TLS 1.2" }.to_owned());
+        seen.alpn = connection.alpn_protocol().map(|name| String::from_utf8_lossy(name).into_owned());
+        Ok(stream)
+    }
+
+    pub fn is_accepted(&self) -> bool {
+        self.witness.seen().certificate.as_ref().is_some_and(Certificate::is_accepted)
+    }
+
+    pub fn seen(&self) -> Tls {
+        self.witness.seen().clone()
+    }
+}
+
+/// What an error on a connection that had opened means.
+pub fn end_of(error: &io::Error) -> End {
+    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        None => End::Closed,
+        Some(Error::InvalidCertificate(CertificateError::ApplicationVerificationFailure)) => End::Withheld,
+        Some(Error::AlertReceived(alert)) => End::Alert(format!("{alert:?}")),
+        Some(Error::InvalidMessage(
+            InvalidMessage::InvalidContentType | InvalidMessage::UnknownProtocolVersion,
+        )) => End::Foreign(Speech::Other),
+        Some(other) => End::Incompatible(other.to_string()),
+    }
+}
+
+impl Witness {
+    fn seen(&self) -> MutexGuard<'_, Tls> {
+        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl ServerCertVerifier for Witness {
+    /// A certificate that cannot be judged passes, so that the request can still be tried.
+    fn verify_server_cert(
+        &self,
+        own: &CertificateDer<'_>,
+        chain: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        let certificate = certificate::examine(own, chain, name, &self.stores, self.algorithms)?;
+        let is_rejected = certificate.is_rejected();
+        self.seen().certificate = Some(certificate);
+        if is_rejected {
+            return Err(CertificateError::ApplicationVerificationFailure.into());
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        crypto::verify_tls12_signature(message, certificate, signed, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        crypto::verify_tls13_signature(message, certificate, signed, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}
+
+impl ResolvesClientCert for Witness {
+    fn resolve(&self, _: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        self.seen().asked_for_certificate = true;
+        None
+    }
+
+    fn has_certs(&self) -> bool {
+        false
+    }
+}

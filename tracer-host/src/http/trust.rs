@@ -1,0 +1,139 @@
+//! Finds the authorities that a pod's application may trust, inside the pod's root and as its user.
+
+use std::fs::File;
+use std::io::{self, Read};
+
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use tracer_evidence::probe::Actor;
+
+use crate::dns::files::Etc;
+use crate::error::Context;
+use crate::{Host, Result};
+
+/// Where Debian and Alpine, Red Hat, SUSE and OpenSSL keep theirs. The first that exists counts.
+const BUNDLES: [&str; 5] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+];
+/// Go reads every file here, so an authority is often mounted beside the bundle.
+const FOLDER: &str = "/etc/ssl/certs";
+/// Clients of the API server trust this one, and of OpenShift's Services the second.
+const OF_THE_CLUSTER: [&str; 2] = [
+    "/var/run/secrets/kubernetes.io/serviceaccount/ca.crt",
+    "/var/run/secrets/kubernetes.io/serviceaccount/service-ca.crt",
+];
+const FILE_VARIABLES: [&str; 6] = [
+    "SSL_CERT_FILE",
+    "CURL_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS",
+    "AWS_CA_BUNDLE",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+];
+const FOLDER_VARIABLE: &str = "SSL_CERT_DIR";
+const MAX_ENVIRONMENT_BYTES: u64 = 1 << 20;
+const MAX_FOLDERS: usize = 4;
+const MAX_FOLDER_BYTES: usize = 4 << 20;
+
+#[derive(Debug, Default)]
+pub struct Stores {
+    pub read: Vec<Store>,
+    /// Those that the application may use and the agent cannot read.
+    pub unread: Vec<String>,
+}
+
+#[derive(Debug)]
+pub struct Store {
+    /// A path, or a variable's name. Its value is never told.
+    pub name: String,
+    pub authorities: Vec<CertificateDer<'static>>,
+    /// Whether it is meant for any server, so that an issuer's absence from it means something.
+    pub is_general: bool,
+}
+
+impl Host {
+    pub(super) async fn trust_stores(&self, actor: &Actor) -> Result<Stores> {
+        let pid = actor.pid;
+        let process = tokio::task::spawn_blocking(move || pid.map(Process::read).unwrap_or_default());
+        let process = process.await.map_err(io::Error::other).context("read the pod's environment")?;
+        self.as_actor(actor, move |stand_in| Ok(Stores::find(&stand_in.etc, &process))).await
+    }
+}
+
+#[derive(Default)]
+struct Process {
+    environment: String,
+    is_java: bool,
+}
+
+impl Process {
+    fn read(pid: u32) -> Self {
+        let mut bytes = Vec::new();
+        if let Ok(file) = File::open(format!("/proc/{pid}/environ")) {
+            file.take(MAX_ENVIRONMENT_BYTES).read_to_end(&mut bytes).ok();
+        }
+        let is_java = crate::procfs::read(format!("/proc/{pid}/comm")).is_some_and(|it| it.trim() == "java");
+        Self { environment: String::from_utf8_lossy(&bytes).into_owned(), is_java }
+    }
+
+    fn variable(&self, name: &str) -> Option<&str> {
+        let mut values =
+            self.environment.split('\0').filter_map(|it| it.strip_prefix(name)?.strip_prefix('='));
+        values.next().filter(|value| !value.is_empty())
+    }
+}
+
+impl Stores {
+    fn find(root: &Etc, process: &Process) -> Self {
+        let mut stores = Self::default();
+        for name in FILE_VARIABLES {
+            if let Some(path) = process.variable(name) {
+                stores.add(format!("${name}"), root.read_regular(path).ok(), true);
+            }
+        }
+        if let Some(folders) = process.variable(FOLDER_VARIABLE) {
+            let texts = folders.split(':').take(MAX_FOLDERS).map(|folder| read_folder(root, folder));
+            stores.add(format!("${FOLDER_VARIABLE}"), Some(texts.collect()), true);
+        }
+        if let Some(path) = BUNDLES.into_iter().find(|path| root.root_has(path)) {
+            stores.add(path.to_owned(), root.read_regular(path).ok(), true);
+        }
+        let others = OF_THE_CLUSTER.map(|path| (path, root.read_regular(path).unwrap_or_default()));
+        for (path, text) in [(FOLDER, read_folder(root, FOLDER))].into_iter().chain(others) {
+            stores.add(path.to_owned(), Some(text), false);
+        }
+        if process.is_java || process.environment.contains("javax.net.ssl.trustStore") {
+            stores.unread.push("of Java".to_owned());
+        }
+        stores
+    }
+
+    fn add(&mut self, name: String, text: Option<String>, is_general: bool) {
+        let is_empty = text.as_ref().is_some_and(String::is_empty);
+        let text = text.unwrap_or_default();
+        let authorities: Vec<_> =
+            CertificateDer::pem_slice_iter(text.as_bytes()).map_while(Result::ok).collect();
+        if !authorities.is_empty() {
+            self.read.push(Store { name, authorities, is_general });
+        } else if is_general && !is_empty {
+            self.unread.push(name);
+        }
+    }
+}
+
+/// The text of all its small files.
+fn read_folder(root: &Etc, folder: &str) -> String {
+    let mut text = String::new();
+    // `list` starts from /etc.
+    for name in root.list(&format!("..{folder}")).unwrap_or_default() {
+        if text.len() < MAX_FOLDER_BYTES {
+            text += &root.read_regular(&format!("{folder}/{name}")).unwrap_or_default();
+            text.push('\n');
+        }
+    }
+    text
+}
