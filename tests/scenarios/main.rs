@@ -10,6 +10,7 @@ mod prelude {
     pub use tracer_tests::settings::*;
 }
 
+mod api_faults;
 mod beyond_nodes;
 mod capacity;
 mod captures;
@@ -44,6 +45,7 @@ mod overlays;
 mod past;
 mod policies;
 mod policy_routing;
+mod relays;
 mod releases;
 mod requests;
 mod resilience;

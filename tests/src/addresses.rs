@@ -30,6 +30,12 @@ pub struct DualStack {
 }
 
 impl Machine {
+    /// One of a crowd of bare nodes.
+    pub fn member(place: usize) -> Option<Self> {
+        let number = u8::try_from(place + 30).ok().filter(|number| *number < OUTSIDE.number)?;
+        Some(Self { name: format!("member-{place:02}").leak(), number })
+    }
+
     pub fn address(self) -> DualStack {
         DualStack { v4: format!("192.168.77.{}", self.number), v6: format!("fd77::{}", self.number) }
     }

@@ -20,9 +20,9 @@ use tracer_evidence::policy::NamespacePolicies;
 use crate::config::{self, Server};
 use crate::error::{Error, Result};
 use crate::fetch::Fetcher;
-use crate::health::{Feed, Health};
+use crate::health::{Feed, Health, Lapse};
 use crate::index::Index;
-use crate::{discovery, routes, watch};
+use crate::{discovery, node_watch, routes, watch};
 
 /// The longest name that Kubernetes gives an object.
 pub(crate) const MAX_NAME_LENGTH: usize = 253;
@@ -91,7 +91,7 @@ impl Cluster {
         watches.spawn(watch::run::<core::Pod>(state.clone(), Some(on_this_node)));
         watches.spawn(watch::run::<core::Service>(state.clone(), None));
         watches.spawn(watch::run::<EndpointSlice>(state.clone(), None));
-        watches.spawn(watch::run::<core::Node>(state.clone(), None));
+        watches.spawn(node_watch::run(state.clone()));
         watches.spawn(watch::run::<NetworkPolicy>(state.clone(), None));
         watches.spawn(watch::run::<core::Namespace>(state.clone(), None));
         for kind in routes::watch::Kind::ALL {
@@ -109,6 +109,11 @@ impl Cluster {
 
     pub fn sources(&self) -> Vec<Source> {
         self.state.health.borrow().sources()
+    }
+
+    /// The last lapse of each watch that has had one.
+    pub fn lapses(&self) -> Vec<Lapse> {
+        self.state.health.borrow().lapses()
     }
 
     /// The changes from now on, to this node's pods and to the cluster's other objects.
@@ -144,7 +149,15 @@ impl Cluster {
 
     /// In order of name.
     pub fn nodes(&self) -> Result<Vec<Node>> {
-        Ok(self.index(&[Feed::Nodes])?.nodes.iter().cloned().collect())
+        self.first_nodes(usize::MAX)
+    }
+
+    pub fn first_nodes(&self, count: usize) -> Result<Vec<Node>> {
+        Ok(self.index(&[Feed::Nodes])?.nodes.iter().take(count).cloned().collect())
+    }
+
+    pub fn node_names(&self) -> Result<Vec<String>> {
+        Ok(self.index(&[Feed::Nodes])?.nodes.iter().map(|node| node.name.clone()).collect())
     }
 
     /// This node's pods, finished ones too, in order of name.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use tracer_evidence::Timestamp;
 use tracer_evidence::packet::Source;
 
 use crate::error::{Error, Result};
@@ -44,10 +45,19 @@ impl Feed {
     }
 }
 
+/// A time for which a watch could not be resumed. A new list has made up for it, but not change by change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lapse {
+    pub resource: &'static str,
+    pub from: Timestamp,
+    pub to: Timestamp,
+}
+
 #[derive(Default)]
 pub struct Health {
     listed: BTreeSet<Feed>,
     problems: BTreeMap<Feed, Error>,
+    lapses: BTreeMap<Feed, Lapse>,
 }
 
 impl Health {
@@ -66,6 +76,16 @@ impl Health {
             tracing::warn!("{problem}");
         }
         self.problems.insert(feed, problem);
+    }
+
+    pub fn note_lapse(&mut self, feed: Feed, from: Timestamp, to: Timestamp) {
+        let resource = feed.resource();
+        tracing::info!("listed {resource} again, as their watch could not be resumed from {from:.0}");
+        self.lapses.insert(feed, Lapse { resource, from, to });
+    }
+
+    pub fn lapses(&self) -> Vec<Lapse> {
+        self.lapses.values().copied().collect()
     }
 
     pub fn is_synced(&self) -> bool {

@@ -12,6 +12,8 @@ mod event_list;
 mod fetch;
 mod health;
 mod index;
+mod node_watch;
+mod owners;
 mod pods;
 mod routes;
 mod secret;
@@ -21,4 +23,5 @@ mod workload;
 
 pub use cluster::{Cluster, Options};
 pub use error::{Error, Result};
+pub use health::Lapse;
 pub use workload::owners;

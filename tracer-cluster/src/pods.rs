@@ -51,18 +51,25 @@ impl Cluster {
     pub async fn holder(&self, address: IpAddr, port: u16) -> Result<Holder> {
         let address = address.to_canonical();
         let mut holder = self.holder_cached(address, port)?;
-        let is_settled = {
-            let index = self.state.index();
-            holder.node.is_some()
-                || index.pods.at(address).is_some()
-                || (holder.pod.is_none() && (holder.service.is_some() || !index.may_be_pod(address)))
-        };
-        if !is_settled {
+        if !self.is_settled(address, &holder) {
             let endpoint = holder.pod.take().map(|pod| pod.name);
             holder.pod = self.distant_pod_at(address, endpoint, holder.range_of.as_ref()).await?;
             holder.former = self.state.index().former(address, holder.pod.as_ref(), Timestamp::now());
         }
         Ok(holder)
+    }
+
+    /// Whether the API server has nothing to add to what [`Cluster::holder_cached`] gave.
+    pub fn is_settled(&self, address: IpAddr, cached: &Holder) -> bool {
+        let (address, index) = (address.to_canonical(), self.state.index());
+        cached.node.is_some()
+            || index.pods.at(address).is_some()
+            || (cached.pod.is_none() && (cached.service.is_some() || !index.may_be_pod(address)))
+    }
+
+    /// Whether the index has that pod, so that [`Cluster::pod`] asks nothing.
+    pub fn is_local(&self, pod: &Name) -> bool {
+        self.state.index().pods.get(pod).is_some()
     }
 
     async fn distant_pod_at(

@@ -25,9 +25,9 @@ use crate::index::Indexed;
 /// Whole objects are large, so this bounds the memory that a list takes.
 const PAGE_SIZE: u32 = 250;
 const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
-const OPEN_TIMEOUT: Duration = Duration::from_secs(15);
+pub const OPEN_TIMEOUT: Duration = Duration::from_secs(15);
 /// The server sends a bookmark each minute. A watch that is silent for longer may have lost its connection.
-const MAX_SILENCE: Duration = Duration::from_secs(90);
+pub const MAX_SILENCE: Duration = Duration::from_secs(90);
 /// A watch that lasted this long was sound, so the next is tried at once.
 const STEADY_AFTER: Duration = Duration::from_secs(1);
 const MIN_BACKOFF: Duration = Duration::from_millis(200);
@@ -44,45 +44,43 @@ impl<K> Watched for K where
 }
 
 pub async fn run<K: Watched>(state: Arc<State>, fields: Option<String>) {
-    let api = Api::<K>::all(state.server.client.clone());
-    let mut watch = Watch { api, state, fields, version: None, opened: None };
-    let mut backoff = Backoff::default();
+    let mut watch = Watch::<K>::new(state, fields);
     loop {
-        if let Err(error) = watch.round().await {
-            watch.fail(error);
-        }
-        if watch.opened.take().is_some_and(|opened| opened.elapsed() >= STEADY_AFTER) {
-            backoff = Backoff::default();
-        }
-        backoff.wait().await;
+        let outcome = watch.round(None).await;
+        watch.rest(outcome).await;
     }
 }
 
-struct Watch<K> {
-    api: Api<K>,
-    state: Arc<State>,
+pub struct Watch<K> {
+    pub api: Api<K>,
+    pub state: Arc<State>,
     fields: Option<String>,
     /// Where to resume; `None` calls for a list.
-    version: Option<String>,
+    pub version: Option<String>,
     /// When this round's watch was accepted.
     opened: Option<Instant>,
+    /// When the index was last known to be current.
+    heard: Option<Timestamp>,
+    backoff: Backoff,
 }
 
 impl<K: Watched> Watch<K> {
-    async fn round(&mut self) -> Result<()> {
-        let version = match self.version.clone() {
-            Some(version) => version,
-            None => self.list().await?,
-        };
-        self.version = Some(version.clone());
+    pub fn new(state: Arc<State>, fields: Option<String>) -> Self {
+        let api = Api::all(state.server.client.clone());
+        Self { api, state, fields, version: None, opened: None, heard: None, backoff: Backoff::default() }
+    }
 
-        let request = self.state.server.request("watch", K::FEED.resource());
-        let params = WatchParams { field_selector: self.fields.clone(), ..WatchParams::default() };
+    /// Watches whole objects for that many seconds, or for kube's usual five minutes.
+    pub async fn round(&mut self, seconds: Option<u32>) -> Result<()> {
+        let version = self.catch_up().await?;
+        let state = Arc::clone(&self.state);
+        let request = state.server.request("watch", K::FEED.resource());
+        let params =
+            WatchParams { field_selector: self.fields.clone(), timeout: seconds, ..WatchParams::default() };
         let mut events = pin!(request.within(OPEN_TIMEOUT, self.api.watch(&params, &version)).await?);
-        self.opened = Some(Instant::now());
-        self.state.report(K::FEED, None);
+        self.note_opened();
         while let Ok(Some(event)) = timeout(MAX_SILENCE, events.next()).await {
-            self.version = match event.map_err(|error| request.failure(error))? {
+            let version = match event.map_err(|error| request.failure(error))? {
                 WatchEvent::Added(object) | WatchEvent::Modified(object) => {
                     let version = object.meta().resource_version.clone();
                     object.apply(&mut self.state.index_mut(), Some(Timestamp::now()));
@@ -95,8 +93,42 @@ impl<K: Watched> Watch<K> {
                 WatchEvent::Bookmark(bookmark) => Some(bookmark.metadata.resource_version),
                 WatchEvent::Error(status) => return Err(request.failure(kube::Error::Api(status))),
             };
+            self.advance(version);
         }
         Ok(())
+    }
+
+    /// The version to watch from, after a list if there is none.
+    pub async fn catch_up(&mut self) -> Result<String> {
+        if let Some(version) = &self.version {
+            return Ok(version.clone());
+        }
+        let version = self.list().await?;
+        if let Some(from) = self.heard {
+            self.state.health.send_modify(|health| health.note_lapse(K::FEED, from, Timestamp::now()));
+        }
+        self.advance(Some(version.clone()));
+        Ok(version)
+    }
+
+    pub fn note_opened(&mut self) {
+        self.opened = Some(Instant::now());
+        self.state.report(K::FEED, None);
+    }
+
+    pub fn advance(&mut self, version: Option<String>) {
+        (self.version, self.heard) = (version, Some(Timestamp::now()));
+    }
+
+    /// The pause between two rounds.
+    pub async fn rest(&mut self, outcome: Result<()>) {
+        if let Err(error) = outcome {
+            self.fail(error);
+        }
+        if self.opened.take().is_some_and(|opened| opened.elapsed() >= STEADY_AFTER) {
+            self.backoff = Backoff::default();
+        }
+        self.backoff.wait().await;
     }
 
     /// Applies each page as it comes, so the index answers throughout, and then drops what was not listed.
@@ -140,6 +172,11 @@ impl<K: Watched> Watch<K> {
     }
 }
 
+/// A time at random.
+pub fn up_to(most: Duration) -> Duration {
+    most.mul_f64(RandomState::new().hash_one(()) as f64 / u64::MAX as f64)
+}
+
 /// Doubling pauses, each cut by up to half at random so that agents do not come back together.
 pub struct Backoff(Duration);
 
@@ -151,8 +188,7 @@ impl Default for Backoff {
 
 impl Backoff {
     pub async fn wait(&mut self) {
-        let chance = RandomState::new().hash_one(()) as f64 / u64::MAX as f64;
-        sleep(self.0.mul_f64(1.0 - chance / 2.0)).await;
+        sleep(self.0 - up_to(self.0 / 2)).await;
         self.0 = (self.0 * 2).min(MAX_BACKOFF);
     }
 }

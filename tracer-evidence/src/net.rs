@@ -1,9 +1,18 @@
 //! Protocols, flows and the errors that the network sends back.
 
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
+
+/// Whether the Internet has no route to it.
+pub fn is_private(address: IpAddr) -> bool {
+    match address.to_canonical() {
+        // The second is 100.64.0.0/10, the shared space that many clusters give their pods and nodes.
+        IpAddr::V4(address) => address.is_private() || matches!(address.octets(), [100, 64..=127, ..]),
+        IpAddr::V6(address) => address.is_unique_local(),
+    }
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

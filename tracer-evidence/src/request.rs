@@ -94,6 +94,8 @@ requests! {
     ListRoutesTo { service: Name } -> Vec<Object>;
     /// The Services whose load balancer has one of these addresses or host names.
     FindBalanced { addresses: Vec<String> } -> Vec<Service>;
+    /// Get the answer to a request about pods from the agent that owns it, once for all who ask.
+    Delegate { request: Box<Request> } -> Result<Answer, String>;
 
     Describe {} -> NodeState;
     GetProfile {} -> Profile;

@@ -46,8 +46,9 @@ pub enum Call {
     Gather(Vec<serde_json::Value>),
     /// The caller dropped a packet that came from the callee's node, which reports it.
     Notice(Box<Failure>),
-    /// Answered by a stream of [`Feed`] about the callee's node alone.
-    Tail(Subscription),
+    /// Answered by a stream of [`Relayed`]. A callee that relays begins with a [`Beat`], and after that may be sent
+    /// new lists of [`Ward`]s. Any other sends a [`Feed`] about its own node, and must be sent nothing more.
+    Tail(Assignment),
 }
 
 pub type Reply = Result<Answer, String>;
@@ -65,7 +66,66 @@ pub struct Subscription {
     /// How far the callee's clock is ahead of the reader's, by which all times go.
     #[serde(default)]
     pub ahead: SignedDuration,
+    /// Go on with failures as they happen.
     pub follow: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Assignment {
+    #[serde(flatten)]
+    pub subscription: Subscription,
+    /// Absent from a caller that knows no relays.
+    #[serde(default)]
+    pub relay: Option<Charge>,
+}
+
+/// The nodes that a relay speaks for, besides its own.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Charge {
+    pub fan_out: usize,
+    pub wards: Vec<Ward>,
+}
+
+/// A node, and the time from which its record is wanted.
+pub type Ward = (String, Option<Timestamp>);
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Relayed {
+    Beat(Beat),
+    #[serde(untagged)]
+    Feed(Feed),
+}
+
+/// A relay's sign of life, with what has changed since the last.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Beat {
+    pub at: Timestamp,
+    pub nodes: Vec<(String, Standing)>,
+    pub left_out: LeftOut,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Standing {
+    pub hearing: Hearing,
+    /// Where to take up the node's record again.
+    pub since: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Hearing {
+    Awaited,
+    Watched,
+    Blind(String),
+    Unreachable(String),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LeftOut {
+    pub failures: u64,
+    pub remarks: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -12,7 +12,7 @@ use crate::host::{Daemon, Host};
 use crate::settings::{Hooks, spelling};
 use crate::wait;
 
-const MANIFEST: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/tracer.yaml");
+pub(super) const MANIFEST: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/tracer.yaml");
 const NAMESPACE: &str = "tracer";
 const AGENT_KUBECONFIG: &str = "/run/lab/agent.conf";
 const TOKEN_SECONDS: u32 = 86_400;

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::api::Api;
 use crate::addresses::{FABRIC, SERVICES};
-use crate::host::{Host, KUBECONFIG};
+use crate::host::{Daemon, Host, KUBECONFIG};
 use crate::wait;
 
 /// The API server makes this certificate itself, and appends its CA.
@@ -31,10 +31,26 @@ pub fn kubeconfig(token: &str) -> String {
 }
 
 pub fn start(fabric: &Host) -> Result<Api> {
+    let (api, _) = start_without_controllers(fabric)?;
+    let common = format!("--kubeconfig={KUBECONFIG} --leader-elect=false --secure-port=0 --kube-api-qps=200");
+    fabric.spawn("controllers", &format!("kube-controller-manager {common} --controllers={CONTROLLERS}"))?;
+    fabric.spawn("kube-scheduler", &format!("kube-scheduler {common}"))?;
+    Ok(api)
+}
+
+pub fn start_without_controllers(fabric: &Host) -> Result<(Api, Daemon)> {
     let token = fs::read_to_string("/proc/sys/kernel/random/uuid")?.trim().to_owned();
     fabric.write("/run/lab/tokens.csv", &format!("{token},admin,admin,system:masters\n"))?;
     fabric.write(KUBECONFIG, &kubeconfig(&token))?;
     fabric.spawn("etcd", "etcd --data-dir /run/lab/etcd")?;
+    let server = start_server(fabric)?;
+    fabric.spawn("kubectl-proxy", &format!("kubectl proxy --unix-socket={PROXY_SOCKET}"))?;
+    let api = Api { socket: fabric.path(PROXY_SOCKET) };
+    wait::until("the API server", 120, || api.get("/readyz")).with_context(|| server.last_lines(20))?;
+    Ok((api, server))
+}
+
+pub fn start_server(fabric: &Host) -> Result<Daemon> {
     let server = fabric.spawn(
         "kube-apiserver",
         &format!(
@@ -48,14 +64,7 @@ pub fn start(fabric: &Host) -> Result<Api> {
         ),
     )?;
     server.await_output("Serving securely", 120)?;
-    fabric.spawn("kubectl-proxy", &format!("kubectl proxy --unix-socket={PROXY_SOCKET}"))?;
-    let api = Api { socket: fabric.path(PROXY_SOCKET) };
-    wait::until("the API server", 120, || api.get("/readyz")).with_context(|| server.last_lines(20))?;
-
-    let common = format!("--kubeconfig={KUBECONFIG} --leader-elect=false --secure-port=0 --kube-api-qps=200");
-    fabric.spawn("controllers", &format!("kube-controller-manager {common} --controllers={CONTROLLERS}"))?;
-    fabric.spawn("kube-scheduler", &format!("kube-scheduler {common}"))?;
-    Ok(api)
+    Ok(server)
 }
 
 /// Lets `host` use the API as its administrator.

@@ -3,6 +3,7 @@
 pub mod agents;
 pub mod api;
 mod control_plane;
+pub mod crowd;
 mod dns;
 mod growth;
 pub mod kubelet;

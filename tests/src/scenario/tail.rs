@@ -22,6 +22,20 @@ impl<'a> Tail<'a> {
         Ok(tail)
     }
 
+    pub fn daemon(&self) -> &Daemon {
+        &self.daemon
+    }
+
+    /// Waits until the newest line on which nodes are watched begins so.
+    pub fn await_coverage(&self, beginning: &str) -> Result<()> {
+        wait::until(beginning, 30, || {
+            let output = self.daemon.output();
+            let newest = output.lines().rfind(|line| line.starts_with("watching")).unwrap_or_default();
+            ensure!(newest.starts_with(beginning), "it says {newest:?}");
+            Ok(())
+        })
+    }
+
     pub fn lines(&self) -> Vec<Value> {
         self.daemon.output().lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
     }

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use tracer_evidence::Timestamp;
 use tracer_evidence::cluster::{Departed, Holder, Name, Phase, Pod, Service};
+use tracer_evidence::net::is_private;
 
 use super::{Index, held_addresses};
 
@@ -100,14 +101,6 @@ impl Index {
         let names: BTreeSet<_> =
             self.endpoints.at(address).map(|(slice, _)| &slice.service).filter(is_headless).collect();
         names.into_iter().take(MAX_HEADLESS).filter_map(|name| self.service(name, now)).collect()
-    }
-}
-
-fn is_private(address: IpAddr) -> bool {
-    match address {
-        // The second is 100.64.0.0/10, the shared space that many clusters give their pods.
-        IpAddr::V4(address) => address.is_private() || matches!(address.octets(), [100, 64..=127, ..]),
-        IpAddr::V6(address) => address.is_unique_local(),
     }
 }
 

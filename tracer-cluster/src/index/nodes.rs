@@ -19,7 +19,7 @@ pub struct Nodes {
 }
 
 impl Nodes {
-    pub(super) fn insert(&mut self, node: Node) {
+    pub fn insert(&mut self, node: Node) {
         // Most updates are heartbeats.
         if self.get(&node.name) == Some(&node) {
             return;
@@ -32,7 +32,7 @@ impl Nodes {
         self.by_name.insert(node.name.clone(), node);
     }
 
-    pub(super) fn remove(&mut self, name: &str) {
+    pub fn remove(&mut self, name: &str) {
         let Some(node) = self.by_name.remove(name) else { return };
         let name = Arc::new(Name::new("", name));
         self.by_address.remove(&name, node.addresses);
@@ -52,6 +52,15 @@ impl Nodes {
     pub fn with_range_of(&self, address: IpAddr) -> Option<&Node> {
         let ranges = self.prefix_lengths.iter().rev().filter_map(|length| IpNet::new(address, *length).ok());
         ranges.flat_map(|range| self.by_range.get(range.trunc())).find_map(|name| self.get(&name.name))
+    }
+
+    pub fn count(&self) -> usize {
+        self.by_name.len()
+    }
+
+    /// Whether this cluster gives its nodes pod ranges.
+    pub fn have_ranges(&self) -> bool {
+        !self.prefix_lengths.is_empty()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Node> {

@@ -176,5 +176,6 @@ fn ranges_rule_out_an_address_only_where_pods_keep_to_them() {
     assert!(index.may_be_pod(ip("10.244.2.99")) && !index.may_be_pod(ip("10.9.9.9")));
     pod("elsewhere", "198.18.0.4", "Running").apply(&mut index, None);
     assert!(index.may_be_pod(ip("10.9.9.9")) && index.may_be_pod(ip("198.18.7.7")));
+    assert!(index.may_be_pod(ip("100.127.0.1")) && !index.may_be_pod(ip("100.128.0.1")));
     assert!(!index.may_be_pod(ip("203.0.113.1")) && !index.may_be_pod(ip("127.0.0.1")));
 }

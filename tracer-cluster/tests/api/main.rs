@@ -1,5 +1,6 @@
 //! The watches and requests, against a scripted API server.
 
+mod nodes;
 mod server;
 
 use std::collections::BTreeMap;
@@ -60,6 +61,24 @@ async fn an_expired_watch_lists_again_and_drops_what_went() {
     );
     assert_eq!(cluster.sources().iter().filter_map(|source| source.problem.as_ref()).count(), 0);
     assert_eq!(requests.count("/pods"), requests.count("spec.nodeName%3Dnode1"));
+    assert_eq!(Vec::from_iter(cluster.lapses().iter().map(|lapse| lapse.resource)), ["services"]);
+}
+
+#[tokio::test]
+async fn a_server_that_was_away_is_not_asked_for_a_new_list() {
+    let (cluster, requests) = start(|request, before| match (request.contains("watch=true"), before) {
+        _ if !request.contains("/services") => Reply::Quiet,
+        (_, 0) => Reply::HangUp,
+        (true, 1) => Reply::Status(503),
+        (false, _) => list([object("shop", "web")]),
+        (true, _) => Reply::Quiet,
+    })
+    .await;
+    until(|| requests.count("/services") == 5 && cluster.sources().iter().all(|each| each.problem.is_none()))
+        .await;
+    assert_eq!(requests.count("/services?&limit"), 2);
+    assert!(matches!(cluster.service(&Name::new("shop", "web")), Ok(Lookup::Found(_))));
+    assert_eq!(cluster.lapses(), []);
 }
 
 #[tokio::test]

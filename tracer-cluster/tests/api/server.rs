@@ -10,6 +10,9 @@ use tracer_cluster::Cluster;
 pub enum Reply {
     Json(Value),
     Status(u16),
+    /// A watch that brings these, and stays open.
+    Events(Vec<Value>),
+    HangUp,
     /// An empty list, or a watch that stays open and says nothing.
     Quiet,
 }
@@ -52,13 +55,22 @@ pub async fn start(answer: impl Fn(&str, usize) -> Reply + Send + 'static) -> (C
 }
 
 async fn respond(mut stream: BufReader<TcpStream>, reply: Reply, is_watch: bool) -> std::io::Result<u64> {
+    let mut events = Vec::new();
     let (code, body) = match reply {
+        Reply::HangUp => return Ok(0),
+        Reply::Events(all) => {
+            events = all;
+            (200, None)
+        }
         Reply::Json(body) => (200, Some(body)),
         Reply::Status(code) => (code, Some(status(code))),
         Reply::Quiet if is_watch => (200, None),
         Reply::Quiet => (200, Some(json!({"metadata": {"resourceVersion": "1"}, "items": [], "groups": []}))),
     };
     stream.write_all(format!("HTTP/1.1 {code} -\r\nConnection: close\r\n\r\n").as_bytes()).await?;
+    for event in events {
+        stream.write_all(format!("{event}\n").as_bytes()).await?;
+    }
     if let Some(body) = body {
         stream.write_all(format!("{body}\n").as_bytes()).await?;
         stream.shutdown().await?;

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use jiff::SignedDuration;
-use tracer_evidence::net::{Direction, Flow, Protocol};
+use tracer_evidence::net::{Direction, Flow, Protocol, is_private};
 use tracer_evidence::request::GetMemory;
 
 use super::{Case, tunnel};
@@ -90,10 +90,6 @@ pub fn never_arrived(predictor: Predictor, nodes: &[String]) -> Step<Option<Find
         );
         return Ok(None);
     }
-    let is_private = |address: IpAddr| match address {
-        IpAddr::V4(address) => address.is_private(),
-        IpAddr::V6(address) => address.is_unique_local(),
-    };
     let private_node = (target.holder.node.is_some() && is_private(target.address.ip())).then_some(
         "The node's address is private. A client on another network needs a route to it, or an internal LoadBalancer.",
     );

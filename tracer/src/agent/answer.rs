@@ -60,9 +60,8 @@ impl Session {
             Request::GetWorkload(ask) => ask.answer(agent.cluster()?.workload(&ask.kind, &ask.name).await?),
             Request::GetService(ask) => ask.answer(agent.cluster()?.service(&ask.name)?),
             Request::GetNode(ask) => ask.answer(agent.cluster()?.node(&ask.name)?),
-            Request::ListNodes(ask) => {
-                ask.answer(agent.cluster()?.nodes()?.into_iter().take(ask.limit).collect())
-            }
+            Request::ListNodes(ask) => ask.answer(agent.cluster()?.first_nodes(ask.limit)?),
+            Request::Delegate(ask) => ask.answer(agent.stand_in(&ask.request).await),
             Request::ListPods(ask) => ask.answer(agent.cluster()?.pods(&ask.namespace).await?),
             Request::GetPolicies(ask) => ask.answer(agent.cluster()?.policies(&ask.namespace)?),
             Request::GetWebRoute(ask) => ask.answer(agent.cluster()?.route(ask.kind, &ask.name).await?),

@@ -1,7 +1,6 @@
 //! The one loop: plan, ask the nodes, and plan again, until nothing is left or time is up.
 
 use std::collections::BTreeMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,6 +29,8 @@ const MAX_ENTRIES: usize = 8192;
 /// The way to one node, for the length of one question.
 enum Link {
     Local(Session),
+    /// This node, for a failure that every other node may be asking about too.
+    Sparing(Session),
     Unopened,
     Peer(Channel),
     /// It failed once, and is not waited for again.
@@ -47,12 +48,13 @@ impl Agent {
             subject,
         };
         let mut snapshot = Snapshot::new(question);
-        let mut links = BTreeMap::from([(self.node.clone(), Link::Local(Session::new(self)))]);
+        let here = if is_failure { Link::Sparing } else { Link::Local };
+        let mut links = BTreeMap::from([(self.node.clone(), here(Session::new(self)))]);
         while snapshot.evidence.len() < MAX_ENTRIES {
             // Each batch goes to the node that answers, and holds each request with the node that it was meant for.
             let mut batches: BTreeMap<String, Vec<(String, Request)>> = BTreeMap::new();
             for (node, request) in tracer_diagnose::plan(&snapshot).into_iter().take(MAX_BATCH) {
-                let deputy = is_failure.then(|| self.deputy(&request)).flatten();
+                let deputy = is_failure.then(|| self.holders_node(&request)).flatten();
                 let deputy = deputy.filter(|deputy| !matches!(links.get(deputy), Some(Link::Silent(_))));
                 batches.entry(deputy.unwrap_or(node.clone())).or_default().push((node, request));
             }
@@ -77,38 +79,16 @@ impl Agent {
         entry.map_or(Err("its agent does not answer".to_owned()), |entry| entry.answer)
     }
 
-    /// When one Service breaks for every node, one agent asks the API server for all of them.
-    fn deputy(&self, request: &Request) -> Option<String> {
-        let cluster = self.cluster.as_ref()?;
-        match request {
-            Request::WhoHolds(ask) => {
-                let holder = cluster
-                    .holder_cached(ask.address, ask.port)
-                    .ok()
-                    .filter(|holder| holder.node.is_none())?;
-                holder.node_name().map(str::to_owned)
-            }
-            Request::ListPods(ask) => {
-                let rank = |node: &String| {
-                    let mut hasher = DefaultHasher::new();
-                    (&ask.namespace, node).hash(&mut hasher);
-                    hasher.finish()
-                };
-                cluster
-                    .nodes()
-                    .ok()?
-                    .into_iter()
-                    .filter(|node| node.ready)
-                    .map(|node| node.name)
-                    .max_by_key(rank)
-            }
-            _ => None,
-        }
+    /// A pod's own node knows it without the API server.
+    fn holders_node(&self, request: &Request) -> Option<String> {
+        let Request::WhoHolds(ask) = request else { return None };
+        let holder = self.cluster.as_ref()?.holder_cached(ask.address, ask.port).ok()?;
+        holder.node_name().filter(|_| holder.node.is_none()).map(str::to_owned)
     }
 }
 
 impl Link {
-    async fn ask(&mut self, agent: &Agent, node: &str, batch: Vec<(String, Request)>) -> Vec<Entry> {
+    async fn ask(&mut self, agent: &Arc<Agent>, node: &str, batch: Vec<(String, Request)>) -> Vec<Entry> {
         let requests: Vec<_> = batch.iter().map(|(_, request)| request).collect();
         let replies = match self.replies(agent, node, &requests).await {
             Ok(replies) => replies,
@@ -131,7 +111,7 @@ impl Link {
             .collect()
     }
 
-    async fn replies(&mut self, agent: &Agent, node: &str, requests: &[&Request]) -> Result<Vec<Reply>> {
+    async fn replies(&mut self, agent: &Arc<Agent>, node: &str, requests: &[&Request]) -> Result<Vec<Reply>> {
         if matches!(self, Self::Unopened) {
             *self = Self::Peer(agent.connect(node).await?);
         }
@@ -139,13 +119,18 @@ impl Link {
             Self::Local(session) => {
                 Ok(join_all(requests.iter().map(|request| session.answer((*request).clone()))).await)
             }
-            Self::Peer(channel) => {
-                let exchange = exchange(channel, requests);
-                timeout_at(Instant::now() + BATCH_TIMEOUT, exchange).await.ok().context("it took too long")?
+            Self::Sparing(session) => {
+                Ok(join_all(requests.iter().map(|request| agent.answer_sparingly(session, request))).await)
             }
+            Self::Peer(channel) => ask_peer(channel, requests).await,
             Self::Unopened | Self::Silent(_) => anyhow::bail!("it is silent"),
         }
     }
+}
+
+pub(super) async fn ask_peer(channel: &mut Channel, requests: &[&Request]) -> Result<Vec<Reply>> {
+    let exchange = exchange(channel, requests);
+    timeout_at(Instant::now() + BATCH_TIMEOUT, exchange).await.ok().context("it took too long")?
 }
 
 async fn exchange(channel: &mut Channel, requests: &[&Request]) -> Result<Vec<Reply>> {

@@ -3,6 +3,7 @@
 mod answer;
 mod backends;
 mod capacity;
+mod deputy;
 mod failures;
 mod gather;
 mod history;
@@ -51,6 +52,9 @@ pub struct Options {
     /// The TCP port on which agents call each other
     #[arg(long, env = "TRACER_PEER_PORT", default_value_t = 9477, value_name = "PORT")]
     peer_port: u16,
+    /// How many other agents this one hears directly in a `tail`; they relay the rest
+    #[arg(long, env = "TRACER_FAN_OUT", default_value_t = 32, value_parser = clap::value_parser!(u8).range(2..=128), value_name = "N")]
+    fan_out: u8,
     /// Where packets are seen
     #[arg(long, env = "TRACER_HOOKS", value_enum, default_value = "tc", ignore_case = true)]
     hooks: Hooks,
@@ -112,6 +116,8 @@ struct Agent {
     /// `None` without Kubernetes.
     cluster: Option<Cluster>,
     peers: Peers,
+    fan_out: usize,
+    deputies: deputy::Deputies,
     failures: Failures,
     history: Arc<History>,
     lookups: Lookups,
@@ -190,6 +196,8 @@ impl Agent {
             observer,
             cluster,
             peers: Peers::new(options.peer_port, options.namespace),
+            fan_out: options.fan_out.into(),
+            deputies: deputy::Deputies::default(),
             failures,
             history,
             lookups: Lookups::new(options.dns_names),

@@ -26,6 +26,11 @@ impl Subscription {
         Ok(self)
     }
 
+    /// The time by the reader's clock.
+    pub fn now(&self) -> Timestamp {
+        shift(Timestamp::now(), -self.ahead)
+    }
+
     /// Puts a line of this node's on the reader's clock.
     pub fn for_reader(&self, mut feed: Feed) -> Feed {
         if let Feed::Event(event) = &mut feed {
