@@ -18,6 +18,7 @@ mod pods;
 mod routes;
 mod secret;
 mod self_signed;
+mod warnings;
 mod watch;
 mod workload;
 

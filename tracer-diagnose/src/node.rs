@@ -1,6 +1,5 @@
 //! What implements Services and policy on a node.
 
-use tracer_evidence::history;
 use tracer_evidence::host::Daemon;
 use tracer_evidence::place::NodeState;
 use tracer_evidence::request::Describe;
@@ -61,8 +60,8 @@ impl<'a> Dataplane<'a> {
     /// Also records what that node cannot see.
     pub fn of(inquiry: &Inquiry<'a>, node: &str) -> Step<Option<Self>> {
         let Some(state) = inquiry.ask(node, Describe {})? else { return Ok(None) };
-        let problems = state.sources.iter().filter(|source| source.name != history::SOURCE);
-        let problems = problems.filter_map(|source| source.problem.as_ref());
+        let sources = state.sources.iter().filter(|source| !source.is_outlet());
+        let problems = sources.filter_map(|source| source.problem.as_ref());
         for problem in problems.chain(&state.inventory.unreadable) {
             inquiry.blind_spot(format!("{node}: {problem}"));
         }

@@ -199,3 +199,14 @@ pub struct Source {
     /// What cannot be seen and why, as one sentence; `None` while it works.
     pub problem: Option<String>,
 }
+
+impl Source {
+    pub const HISTORY: &str = "history";
+    pub const METRICS: &str = "metrics";
+    pub const EVENTS: &str = "Events";
+
+    /// Whether it only keeps failures or passes them on, so that its problem hides nothing from a report.
+    pub fn is_outlet(&self) -> bool {
+        [Self::HISTORY, Self::METRICS, Self::EVENTS].contains(&self.name.as_str())
+    }
+}

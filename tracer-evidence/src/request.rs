@@ -86,6 +86,8 @@ requests! {
     ListNodes { limit: usize } -> Vec<Node>;
     ListPods { namespace: String } -> PodList;
     GetPolicies { namespace: String } -> NamespacePolicies;
+    /// Failures for the Event of `object`, which the agent that owns `destination` writes.
+    TellOwner { destination: String, object: Object, code: String, message: String, count: u64 } -> bool;
     WhoHolds { address: IpAddr, port: u16 } -> Holder;
     GetWebRoute { kind: RouteKind, name: Name } -> Lookup<Routing>;
     /// The routes that may take a request for `host`, which was sent to these addresses or to this Service.

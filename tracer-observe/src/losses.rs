@@ -18,6 +18,8 @@ pub struct Losses {
     /// Each slot's account as it was last read.
     known: Vec<Account>,
     pub read_at: u64,
+    /// How many have found the agent's queue full since the start.
+    pub unqueued: u64,
     /// By what happened to them: how many, and when last.
     recent: BTreeMap<String, (u64, u64)>,
     /// By their origin: how many the agent has not yet been told of, and when the last was.
@@ -30,9 +32,15 @@ impl Losses {
             accounts,
             known: vec![Account::default(); SLOTS as usize],
             read_at: 0,
+            unqueued: 0,
             recent: BTreeMap::new(),
             untold: HashMap::new(),
         }
+    }
+
+    /// Since the start: those over their budget, and those that found the ring buffer full.
+    pub fn in_kernel(&self) -> (u64, u64) {
+        self.known.iter().fold((0, 0), |(over, full), it| (over + it.over_budget, full + it.overflowed))
     }
 
     pub fn add(&mut self, origin: Option<&Origin>, fate: String, count: u64, now: u64) {

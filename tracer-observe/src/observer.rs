@@ -178,6 +178,19 @@ impl Observer {
         state.losses.take_untold()
     }
 
+    /// What has been left out since the start, by kind.
+    pub fn lost(&self) -> [(&'static str, u64); 4] {
+        let state = lock(&self.state);
+        let (over_budget, ring_full) = state.losses.in_kernel();
+        let (queue_full, dns) = (state.losses.unqueued, state.dns.skipped());
+        [
+            ("over-budget", over_budget),
+            ("ring-full", ring_full),
+            ("queue-full", queue_full),
+            ("dns-packet", dns),
+        ]
+    }
+
     /// Detaches and unloads every program. Dropping the observer does the same.
     pub fn stop(&self) {
         self.reader.abort();

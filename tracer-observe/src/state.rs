@@ -172,6 +172,7 @@ impl State {
         if let Err(TrySendError::Full(Failure { attempt, count: count @ 1.., .. })) =
             self.failures.try_send(failure)
         {
+            self.losses.unqueued += count;
             let fate = "found the agent's queue full".into();
             self.losses.add(Some(&attempt.origin), fate, count, clock::monotonic());
         }

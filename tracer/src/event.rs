@@ -1,11 +1,12 @@
 //! One line of `tracer tail`, and the filters on such lines.
 
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use tracer_diagnose::report::{Basis, Code, Report, SCHEMA, Severity, Verdict, first_quote};
-use tracer_evidence::Timestamp;
 use tracer_evidence::cluster::Name;
 use tracer_evidence::net::Flow;
 use tracer_evidence::packet::Failure;
+use tracer_evidence::{Timestamp, names};
 
 /// Its JSON form is a public contract: fields are added, never renamed or removed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,6 +42,9 @@ pub struct Parties {
     pub backend_pod: Option<Name>,
     pub backend_node: Option<String>,
     pub backend_port: Option<u16>,
+    /// Such as `shop/deploy/api`.
+    pub src_workload: Option<String>,
+    pub backend_workload: Option<String>,
 }
 
 impl Event {
@@ -71,6 +75,7 @@ impl Event {
                 backend_pod: attempt.backend_pod,
                 backend_node: attempt.backend_node,
                 backend_port: attempt.backend_port,
+                ..Parties::default()
             },
         })
     }
@@ -128,7 +133,8 @@ impl Filter {
         fn passes<T>(wanted: &[T], is_met: impl Fn(&T) -> bool) -> bool {
             wanted.is_empty() || wanted.iter().any(is_met)
         }
-        let Parties { src_pod, src_node, service, backend_pod, backend_node, backend_port } = &event.parties;
+        let Parties { src_pod, src_node, service, backend_pod, backend_node, backend_port, .. } =
+            &event.parties;
         let pods = || src_pod.iter().chain(backend_pod);
         let nodes = || src_node.iter().chain(backend_node).chain([&event.node]);
         let is_shown =
@@ -143,6 +149,14 @@ impl Filter {
             && passes(&self.ports, |port| *port == event.flow.server.port() || Some(*port) == *backend_port)
             && passes(&self.codes, |code| code.eq_ignore_ascii_case(&event.code))
     }
+}
+
+/// The finding code that a user means, in any letter case.
+pub fn code_named(text: &str) -> Result<Code> {
+    Code::ALL.iter().copied().find(|code| code.as_str().eq_ignore_ascii_case(text)).with_context(|| {
+        let nearest = names::nearest(&text.to_ascii_lowercase(), Code::ALL.iter().map(Code::to_string));
+        format!("there is no finding code {text}; nearest: {}", nearest.join(", "))
+    })
 }
 
 /// `wanted` is `NAME`, `NS/NAME`, or either with a kind before the name, as `explain` and `tail` print them.

@@ -3,6 +3,7 @@
 mod agent;
 mod capture;
 mod cli;
+mod ends;
 mod event;
 mod protocol;
 #[cfg(test)]

@@ -38,6 +38,12 @@ impl Cluster {
         self.nodes.iter().try_for_each(|node| await_agent(&node.host, &node.running_agent()?))
     }
 
+    /// `flags` are further words of the shell command.
+    pub fn restart_agents_with(&self, flags: &str) -> Result<()> {
+        self.nodes.iter().try_for_each(|node| self.restart_agent_with(node, self.settings.hooks, flags))?;
+        self.nodes.iter().try_for_each(|node| await_agent(&node.host, &node.running_agent()?))
+    }
+
     fn install_agent(&self, node: &Node, binary: &Path) -> Result<()> {
         let request = format!("serviceaccounts/{}/token", text(&self.agent_spec()?["serviceAccountName"]));
         let lifetime = json!({"spec": {"expirationSeconds": TOKEN_SECONDS}});

@@ -5,6 +5,7 @@ mod call;
 mod expect;
 mod names;
 mod objects;
+mod outlets;
 mod report;
 mod rollout;
 mod tail;
@@ -21,6 +22,7 @@ use serde_json::json;
 
 pub use self::call::Call;
 pub use self::expect::{Expect, fault, strings, success};
+pub use self::outlets::{METRICS_PORT, total};
 pub use self::report::{Report, explain, replay};
 pub use self::rollout::Kubelet;
 pub use self::tail::Tail;

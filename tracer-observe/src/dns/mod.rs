@@ -93,6 +93,11 @@ impl Tap {
         heard
     }
 
+    /// How many packets have been missed since the start.
+    pub fn skipped(&self) -> u64 {
+        self.skipped.iter().sum()
+    }
+
     fn next(&mut self, decoder: &Decoder) -> Option<(Heading, Option<DnsPacket>)> {
         let item = self.ring.next()?;
         let (heading, bytes) = item.split_first_chunk::<{ size_of::<Heading>() }>()?;

@@ -70,6 +70,7 @@ impl Session {
             }
             Request::ListRoutesTo(ask) => ask.answer(agent.cluster()?.routes_to(&ask.service)),
             Request::FindBalanced(ask) => ask.answer(agent.cluster()?.balanced(&ask.addresses)?),
+            Request::TellOwner(ask) => ask.answer(agent.failures.outlets.events.take(ask.clone())?),
             Request::WhoHolds(ask) => {
                 ask.answer(match agent.cluster()?.holder(ask.address, ask.port).await {
                     Ok(holder) => holder,

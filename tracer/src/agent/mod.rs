@@ -10,6 +10,7 @@ mod history;
 mod http;
 mod locate;
 mod lookups;
+mod outlets;
 mod peers;
 mod serve;
 mod size;
@@ -38,6 +39,7 @@ use self::failures::Failures;
 pub use self::gather::EXPLAIN_DEADLINE;
 use self::history::History;
 use self::lookups::Lookups;
+use self::outlets::{Outlets, Pipe};
 use self::peers::Peers;
 pub use self::serve::MAX_EXPLAINS;
 
@@ -85,6 +87,8 @@ pub struct Options {
     /// Do without Kubernetes. Outside a pod that is the default, unless KUBECONFIG is set
     #[arg(long, conflicts_with = "api_server")]
     standalone: bool,
+    #[command(flatten)]
+    outlets: outlets::Options,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -133,7 +137,8 @@ pub async fn run(socket: &Path, options: Options) -> Result<()> {
     let user = unsafe { libc::geteuid() };
     ensure!(user == 0, "the agent needs root to load its kernel programs; run it with sudo");
     let filter = EnvFilter::try_from_env("TRACER_LOG").unwrap_or_else(|_| EnvFilter::new("info,kube=error"));
-    tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_ansi(false).init();
+    let log = Arc::new(Pipe::new(std::io::stderr())?);
+    tracing_subscriber::fmt().with_env_filter(filter).with_writer(Arc::clone(&log)).with_ansi(false).init();
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     upkeep::keep_one_heap();
     serve::ensure_alone(socket).await?;
@@ -149,6 +154,7 @@ pub async fn run(socket: &Path, options: Options) -> Result<()> {
     }
     agent.close_history().await;
     std::fs::remove_file(socket).ok();
+    log.drain();
     served
 }
 
@@ -169,6 +175,7 @@ impl Agent {
         } else {
             Some(Cluster::connect(tracer_cluster::Options { node: node.clone(), api_server }).await?)
         };
+        let outlets = Outlets::new(options.outlets, cluster.is_some())?;
         let host = Arc::new(Host::new()?);
         let changes = host.changes()?;
         let hooks = match options.hooks {
@@ -184,7 +191,7 @@ impl Agent {
             Err(error) => (Err(error.to_string()), None),
         };
         let history = History::start(&options.history)?;
-        let (failures, notices) = Failures::new(Arc::clone(&history));
+        let (failures, notices) = Failures::new(outlets, Arc::clone(&history));
         let agent = Arc::new(Self {
             node,
             probes: options.probes,
@@ -218,6 +225,7 @@ impl Agent {
                 lookups.await.inspect_err(|error| warn!("cannot read DNS lookups: {error:#}"))
             });
         }
+        tokio::spawn(outlets::run(Arc::clone(&agent)));
         tokio::spawn(peers::run(Arc::clone(&agent)));
         Ok(agent)
     }
@@ -246,6 +254,7 @@ impl Agent {
             sources.extend(cluster.sources());
             sources.push(self.peers.source());
         }
+        sources.extend(self.failures.outlets.sources());
         sources
     }
 

@@ -7,6 +7,7 @@ mod status;
 mod tail;
 mod tail_changes;
 mod window;
+mod top;
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -43,6 +44,8 @@ enum Action {
     Explain(explain::Args),
     /// Stream the failures of the whole cluster, one line each
     Tail(tail::Args),
+    /// Watch the cluster's failures by cause, in a terminal
+    Top(top::Args),
     /// Try the network from every node, and say whether it is sound
     Check(check::Args),
     /// Show what this node's agent can see; exits 0 if it answers
@@ -68,6 +71,7 @@ impl Cli {
             match self.action {
                 Action::Explain(args) => explain::run(&self.socket, args).await,
                 Action::Tail(args) => tail::run(&self.socket, args).await.map(|()| 0),
+                Action::Top(args) => top::run(&self.socket, args).await.map(|()| 0),
                 Action::Check(args) => check::run(&self.socket, args).await,
                 Action::Status(args) => status::run(&self.socket, args).await.map(|()| 0),
                 Action::Agent(options) => agent::run(&self.socket, options).await.map(|()| 0),

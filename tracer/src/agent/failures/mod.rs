@@ -28,6 +28,7 @@ use tracer_observe::Observer;
 
 use self::fold::Folder;
 use super::history::History;
+use super::outlets::{Loss, Outlets};
 use super::{Agent, lock};
 use crate::event::Event;
 use crate::protocol::Feed;
@@ -45,6 +46,7 @@ const SIZE_TEST_MEMORY: Duration = Duration::from_secs(20);
 static DIAGNOSES: Semaphore = Semaphore::const_new(16);
 
 pub struct Failures {
+    pub outlets: Outlets,
     history: Arc<History>,
     live: broadcast::Sender<Feed>,
     notices: mpsc::Sender<Failure>,
@@ -59,14 +61,20 @@ enum Witness {
 }
 
 impl Failures {
-    pub fn new(history: Arc<History>) -> (Self, mpsc::Receiver<Failure>) {
+    pub fn new(outlets: Outlets, history: Arc<History>) -> (Self, mpsc::Receiver<Failure>) {
         let (notices, received) = mpsc::channel(NOTICE_QUEUE);
         let live = broadcast::Sender::new(LIVE_QUEUE);
-        (Self { history, live, notices, probes: Mutex::default() }, received)
+        (Self { outlets, history, live, notices, probes: Mutex::default() }, received)
     }
 
-    /// Puts an event on record, and tells each `tail`.
+    /// Puts an event on record, and tells each `tail` and outlet. A muted one is only a note for `tail --all`.
     pub fn publish(&self, event: Event, attempt: Attempt, snapshot: &Snapshot) {
+        let event = event.with_workloads(snapshot);
+        if let Some(note) = self.outlets.mute.silence(&event, &attempt) {
+            self.live.send(Feed::Event(Box::new(note))).ok();
+            return;
+        }
+        self.outlets.tell(&event);
         self.history.record(&event, attempt, snapshot);
         self.live.send(Feed::Event(Box::new(event))).ok();
     }
@@ -116,7 +124,7 @@ impl Failures {
     /// What the kernel saw, without probes, and with the drops that other nodes told of.
     pub fn real_attempts(&self, mut seen: Vec<Attempt>, ask: &ListAttempts) -> Vec<Attempt> {
         seen.retain(|attempt| !self.is_probe(attempt));
-        for recorded in self.history.attempts(ask) {
+        for recorded in self.history.attempts(ask).into_iter().chain(self.outlets.mute.attempts(ask)) {
             if matches!(recorded.ending, Ending::Stalled(_)) {
                 // A reset that follows is only its result.
                 seen.retain(|attempt| attempt.flow != recorded.flow || attempt.ending != Ending::Reset);
@@ -145,6 +153,9 @@ pub async fn run(
             () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => None,
         };
         let arrived = arrived.filter(|(failure, _)| !agent.host.is_own_query(failure.attempt.flow));
+        let arrived = arrived.filter(|(failure, _)| {
+            routine::is_plainly_routine(failure) || !agent.failures.outlets.mute.silences_unseen(failure)
+        });
         if let Some((failure, witness)) =
             arrived.filter(|(failure, _)| !agent.failures.is_probe(&failure.attempt))
         {
@@ -160,6 +171,7 @@ pub async fn run(
         }
         let unreported = || agent.observer().map(Observer::unreported).unwrap_or_default();
         for storm in folder.sweep(Instant::now(), unreported) {
+            Loss::Undiagnosed.add(storm.count);
             agent.history.note_undiagnosed();
             tokio::spawn(Arc::clone(&agent).report_storm(storm));
         }

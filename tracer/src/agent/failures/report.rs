@@ -11,6 +11,7 @@ use tracer_evidence::packet::{Attempt, Ending, Event as Seen, Failure, Origin, S
 use tracer_evidence::question::Subject;
 
 use super::{Agent, Witness, stalls};
+use crate::agent::outlets::Loss;
 use crate::event::Event;
 use crate::protocol::{Call, Feed};
 
@@ -72,7 +73,9 @@ impl Agent {
         let attempt = self
             .blocking(move |agent| agent.trace_back(failure.attempt.flow, failure.attempt.ending))
             .await?;
-        Ok(self.failures.notices.try_send(Failure { attempt, count: failure.count, drop: failure.drop })?)
+        let sent =
+            self.failures.notices.try_send(Failure { attempt, count: failure.count, drop: failure.drop });
+        Ok(sent.inspect_err(|_| Loss::Notice.add(failure.count))?)
     }
 
     pub(super) fn trace_back(&self, flow: Flow, ending: Ending) -> Result<Attempt> {

@@ -39,7 +39,7 @@ impl Agent {
             backend_node: server.node_name().map(str::to_owned),
             backend_pod: server.pod.map(|pod| pod.name),
             service: server.service.map(|service| service.name),
-            backend_port: None,
+            ..Parties::default()
         };
         let (port, udp) = (flow.server.port(), if flow.protocol == Protocol::Udp { "/udp" } else { "" });
         let dst = match (&parties.service, &parties.backend_pod) {

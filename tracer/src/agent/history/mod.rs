@@ -29,7 +29,7 @@ use anyhow::Result;
 use jiff::SignedDuration;
 use tracer_evidence::Timestamp;
 use tracer_evidence::change::Change;
-use tracer_evidence::history::{Gap, Owner, SOURCE, Why, shift};
+use tracer_evidence::history::{Gap, Owner, Why, shift};
 use tracer_evidence::packet::{Attempt, Source};
 use tracer_evidence::snapshot::Snapshot;
 
@@ -122,7 +122,7 @@ impl History {
     }
 
     pub fn source(&self) -> Source {
-        Source { name: SOURCE.to_owned(), problem: self.store().problem.clone() }
+        Source { name: Source::HISTORY.to_owned(), problem: self.store().problem.clone() }
     }
 
     pub fn note(&self, change: Change) {

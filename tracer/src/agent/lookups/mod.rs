@@ -28,6 +28,7 @@ use tracer_observe::Overheard;
 use self::callers::Callers;
 use self::ledger::Ledger;
 use self::pace::Pace;
+use super::outlets::Loss;
 use super::{Agent, lock};
 use crate::event::Event;
 use crate::protocol::Feed;
@@ -119,6 +120,7 @@ pub async fn run(agent: Arc<Agent>, doorbell: OwnedFd) -> Result<()> {
     loop {
         let (finished, is_busy) = agent.blocking(|agent| Ok(agent.finished_lookups())).await?;
         for lookup in finished {
+            agent.failures.outlets.metrics.count_lookup(&lookup);
             let (is_shown, is_notable) = (agent.lookups.live.receiver_count() > 0, pace.is_notable(&lookup));
             if !is_shown && !is_notable {
                 continue;
@@ -140,6 +142,7 @@ pub async fn run(agent: Arc<Agent>, doorbell: OwnedFd) -> Result<()> {
             });
         }
         if let Some(count) = pace.take_left_out(Instant::now()) {
+            Loss::UndiagnosedLookup.add(count);
             agent.failures.remark(format!(
                 "{}: {count} failed lookups were not diagnosed, as too many names came at once",
                 agent.node

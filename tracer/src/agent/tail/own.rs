@@ -16,6 +16,7 @@ use super::hub::{News, Outlet};
 use super::{RECHECK, every};
 use crate::agent::Agent;
 use crate::agent::lookups::TURNED_OFF;
+use crate::agent::outlets::Loss;
 use crate::protocol::{Feed, Subscription};
 
 pub async fn feed(agent: Arc<Agent>, subscription: Subscription, out: Outlet) -> Result<()> {
@@ -59,6 +60,7 @@ pub async fn feed(agent: Arc<Agent>, subscription: Subscription, out: Outlet) ->
             Ok(Feed::Event(event)) if !subscription.filter.admits(&event) => {}
             Ok(feed) => send(feed).await?,
             Err(RecvError::Lagged(missed)) => {
+                Loss::TailLine.add(missed);
                 send(Feed::Remark(format!(
                     "{}: {missed} lines were skipped because the reader is slow",
                     agent.node

@@ -1,0 +1,77 @@
+//! Failures as JSON lines on standard output, at a bounded rate.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use super::{Loss, Pipe};
+use crate::agent::lock;
+use crate::event::Event;
+
+const EACH_CLIENT: Rate = Rate { spacing: Duration::from_secs(1), burst: 20 };
+const ALL_CLIENTS: Rate = Rate { spacing: Duration::from_millis(50), burst: 200 };
+
+struct Rate {
+    spacing: Duration,
+    burst: u32,
+}
+
+impl Rate {
+    /// `rested` is when the whole burst will have been earned again. Gives its next value, if a line may go now.
+    fn spend(&self, rested: Option<Instant>, now: Instant) -> Option<Instant> {
+        let rested = rested.map_or(now, |rested| rested.max(now)) + self.spacing;
+        (rested <= now + self.spacing * self.burst).then_some(rested)
+    }
+}
+
+/// Clients outside the cluster share one allowance, since their addresses may be forged.
+#[derive(Default)]
+struct Allowances {
+    all: Option<Instant>,
+    each: HashMap<Option<String>, Instant>,
+}
+
+impl Allowances {
+    fn spend(&mut self, client: Option<String>, now: Instant) -> Option<()> {
+        let own = EACH_CLIENT.spend(self.each.get(&client).copied(), now)?;
+        self.all = Some(ALL_CLIENTS.spend(self.all, now)?);
+        self.each.retain(|_, rested| *rested > now);
+        self.each.insert(client, own);
+        Some(())
+    }
+}
+
+pub struct Log {
+    pipe: Pipe,
+    allowances: Mutex<Allowances>,
+}
+
+impl Log {
+    pub fn new(pipe: Pipe) -> Self {
+        Self { pipe, allowances: Mutex::default() }
+    }
+
+    pub fn write(&self, event: &Event) {
+        let allowed = lock(&self.allowances).spend(event.client(), Instant::now());
+        match allowed.and_then(|()| serde_json::to_string(event).ok()) {
+            Some(line) => self.pipe.send((line + "\n").into_bytes()),
+            None => Loss::LogLine.add(1),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_noisy_client_uses_up_only_its_own_lines() {
+        let (mut allowances, now) = (Allowances::default(), Instant::now());
+        let mut lines =
+            |client: String, at| (0..1000).filter_map(|_| allowances.spend(Some(client.clone()), at)).count();
+        assert_eq!(lines("noisy".into(), now), 20);
+        assert_eq!(lines("quiet".into(), now), 20);
+        assert_eq!((0..100).map(|client| lines(client.to_string(), now)).sum::<usize>(), 160);
+        assert_eq!(lines("noisy".into(), now + Duration::from_secs(3)), 3);
+    }
+}

@@ -1,0 +1,64 @@
+//! The table of causes.
+
+use ratatui::Frame;
+use ratatui::layout::Rect;
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{HighlightSpacing, List, ListItem, ListState};
+
+use super::causes::{COLUMN_SECONDS, Cause, Key, MAX_COLUMNS};
+use super::text::{self, BOLD, DIM, Palette};
+
+/// The marker, and the columns of rate, total and age with their gaps.
+const FIXED_WIDTH: u16 = 2 + 6 + 6 + 6;
+const MARKER: &str = "› ";
+
+/// Each cause takes two lines, so that its title has room at 80 columns too.
+pub fn draw(
+    frame: &mut Frame,
+    area: Rect,
+    ranked: &[(&Key, &Cause)],
+    state: &mut ListState,
+    now: u64,
+    palette: Palette,
+) {
+    let columns = (area.width.saturating_sub(35) / 3).min(MAX_COLUMNS);
+    let (trend, left) =
+        (usize::from(columns), usize::from(area.width.saturating_sub(FIXED_WIDTH + columns + 1)));
+    let span = text::cut(&format!("LAST {}s", u64::from(columns) * COLUMN_SECONDS), trend);
+    let heading = format!("  {:left$} {span:>trend$} {:>5} {:>5} {:>5}", "CAUSE", "PER S", "TOTAL", "SEEN");
+    frame.render_widget(Line::styled(heading, DIM), Rect { height: area.height.min(1), ..area });
+
+    let item = |(key, cause): &(&Key, &Cause)| {
+        let (event, rate) = (&cause.newest, cause.rate(now));
+        let colour = palette.of(event.severity);
+        let code = text::cut(&event.code, left);
+        let figures = format!(
+            " {:>5} {:>5} {:>5}",
+            text::rate(rate),
+            text::amount(cause.total as f64),
+            text::age(now.cast_signed() - cause.last_seen)
+        );
+        let first = Line::from(vec![
+            Span::styled(
+                format!("{code:left$} "),
+                if rate > 0.0 { colour.patch(BOLD) } else { Style::new() },
+            ),
+            Span::styled(text::sparkline(&cause.columns(now, columns)), colour),
+            Span::raw(figures),
+        ]);
+        let width = usize::from(area.width.saturating_sub(4));
+        let destination = text::cut(&key.destination, width / 2);
+        let title = text::cut(&event.title, width.saturating_sub(destination.chars().count() + 2));
+        let second = Line::from(vec![Span::raw(format!("  {destination}  ")), Span::styled(title, DIM)]);
+        ListItem::new(vec![first, second])
+    };
+    let list = List::new(ranked.iter().map(item))
+        .highlight_symbol(MARKER)
+        .highlight_spacing(HighlightSpacing::Always);
+    frame.render_stateful_widget(
+        list,
+        Rect { y: area.y + 1, height: area.height.saturating_sub(1), ..area },
+        state,
+    );
+}

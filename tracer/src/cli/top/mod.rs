@@ -1,0 +1,71 @@
+//! `tracer top`.
+
+mod causes;
+mod detail;
+mod list;
+mod screen;
+#[cfg(test)]
+mod tests;
+mod text;
+mod view;
+
+use std::io::IsTerminal;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use jiff::SignedDuration;
+use ratatui::crossterm::event::Event as Input;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{MissedTickBehavior, interval};
+use tracer_evidence::Timestamp;
+
+use self::screen::Screen;
+use self::view::View;
+use crate::event::{Filter, code_named};
+use crate::protocol::{Command, Subscription};
+
+/// Causes this recent are listed from the start.
+const LOOK_BACK: SignedDuration = SignedDuration::from_mins(5);
+const REDRAW: Duration = Duration::from_millis(500);
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    filter: Filter,
+}
+
+pub async fn run(socket: &Path, args: Args) -> Result<()> {
+    args.filter.codes.iter().try_for_each(|code| code_named(code).map(drop))?;
+    ensure!(
+        std::io::stdin().is_terminal() && std::io::stdout().is_terminal(),
+        "top needs a terminal; run `kubectl exec -it -n tracer ds/tracer -- tracer top`, or use `tracer tail`"
+    );
+    let subscription =
+        Subscription { filter: args.filter, since: Some(Timestamp::now() - LOOK_BACK), follow: true };
+    let mut channel = super::send(socket, &Command::Tail(subscription)).await?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut view = View::new(std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()));
+    let (mut screen, mut inputs) = Screen::open().context("cannot set up the terminal")?;
+    let (start, mut redraw) = (Instant::now(), interval(REDRAW));
+    redraw.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        tokio::select! {
+            feed = channel.recv() => {
+                let feed = feed?.context("the agent stopped; run this again once it is back")?;
+                view.take(feed, start.elapsed().as_secs(), Timestamp::now());
+                continue;
+            }
+            input = inputs.recv() => match input {
+                Some(Input::Key(key)) if view.press(key).is_break() => return Ok(()),
+                Some(_) => {}
+                None => return Ok(()),
+            },
+            _ = redraw.tick() => {}
+            _ = terminate.recv() => return Ok(()),
+            _ = interrupt.recv() => return Ok(()),
+        }
+        screen.draw(|frame| view.draw(frame, start.elapsed().as_secs()))?;
+    }
+}
