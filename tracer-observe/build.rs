@@ -6,6 +6,7 @@ use std::{env, fs};
 
 const TARGET: &str = "bpfel-unknown-none";
 const LIBRARY: &str = "lib/rustlib/src/rust/library";
+const ADVICE: &str = "In a clone of tracer, `cargo xtask setup --build-only` installs what the build needs";
 
 fn main() -> ExitCode {
     if let Err(problem) = build() {
@@ -22,7 +23,7 @@ fn build() -> Result<(), String> {
         println!("cargo::rerun-if-changed={}", workspace.join(input).display());
     }
     if !env::split_paths(&variable("PATH")?).any(|folder| folder.join("bpf-linker").is_file()) {
-        return Err("bpf-linker is not on PATH: run `cargo xtask setup` to install it".into());
+        return Err(format!("bpf-linker, which links the kernel programs, is not on PATH. {ADVICE}"));
     }
 
     // One folder for all profiles and for clippy, since the programs are the same in each.
@@ -67,7 +68,9 @@ fn library_outside_sysroot() -> Result<Option<PathBuf>, String> {
     };
     let library = cache.join(format!("tracer/rust-src-{version}")).join(LIBRARY);
     if !library.is_dir() {
-        return Err(format!("rust-src for Rust {version} is missing: run `cargo xtask setup` to install it"));
+        return Err(format!(
+            "rust-src for Rust {version} is missing: run `rustup component add rust-src`. {ADVICE}"
+        ));
     }
     Ok(Some(library))
 }

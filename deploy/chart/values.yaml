@@ -57,7 +57,7 @@ events: true
 mute: []
 logLevel: info
 history:
-  # The disk space for past failures on each node, in Mi or Gi.
+  # The disk space for past failures on each node, from 1Mi to 1Gi.
   size: 32Mi
 # Beyond those that docs/security.md lists.
 extraCapabilities: []

@@ -1,26 +1,51 @@
 """Installs tracer and asks it questions, the way a user would."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
 from api import Api, path_of
 from case import Call
-from hosts import HERE, NODE_IP, OUTSIDE, STATE, Done, cluster, kubectl, print_end, require
+from hosts import HERE, NODE_IP, OUTSIDE, STATE, Done, cluster, kubectl, print_end, require, run
 from lab import Lab
 
-MANIFEST = HERE.parent.parent / "deploy/tracer.yaml"
+DEPLOY = HERE.parent.parent / "deploy"
+MANIFEST = DEPLOY / "tracer.yaml"
 
 
 def install(api: Api, image: Path) -> None:
     cluster("load", str(image))
     kubectl("apply", "-f", str(MANIFEST))
+    await_rollout(api)
 
-    def all_ready() -> bool:
-        status = api.request("GET", path_of("tracer", "daemonsets/tracer"))["status"]
-        return bool(status["numberReady"] == len(NODE_IP))
 
-    require("every node's agent is ready", all_ready, 60)
+def daemon_set(api: Api) -> Any:
+    return api.request("GET", path_of("tracer", "daemonsets/tracer"))
+
+
+def await_rollout(api: Api) -> None:
+    def is_done() -> bool:
+        found = daemon_set(api)
+        status = found["status"]
+        counts = {status.get("updatedNumberScheduled"), status.get("numberReady")}
+        return counts == {len(NODE_IP)} and status.get("observedGeneration") == found["metadata"]["generation"]
+
+    require("every node's agent is current and ready", is_done, 90)
+
+
+def as_admin(*command: str, check: bool = True) -> Done:
+    """Run a client that finds the cluster, kubectl and the plugin by its environment."""
+    path = f"PATH={DEPLOY}:{os.environ['K8S_BIN']}:{os.environ['PATH']}"
+    return run("env", path, f"KUBECONFIG={STATE}/admin.conf", *command, check=check)
+
+
+def plugin(*args: str) -> Done:
+    return as_admin("kubectl", "tracer", *args, check=False)
+
+
+def helm(*args: str) -> None:
+    as_admin(os.environ["HELM"], *args)
 
 
 def tracer(*args: str) -> Done:

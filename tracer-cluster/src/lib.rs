@@ -3,6 +3,7 @@
 //! Watches feed a synchronous index of cut-down objects: this node's pods, and every Service, EndpointSlice,
 //! Node, NetworkPolicy and Namespace. Other nodes' pods are fetched when somebody asks for them.
 
+mod access;
 mod cluster;
 mod config;
 mod convert;

@@ -6,9 +6,11 @@
 mod attempts;
 pub mod check;
 mod client;
+pub mod doctor;
 mod drop_sites;
 mod entrance;
 mod findings;
+pub mod guide;
 mod inquiry;
 mod investigate;
 mod journey;

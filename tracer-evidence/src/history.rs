@@ -7,7 +7,6 @@ use crate::change::{Change, Object};
 use crate::cluster::Name;
 use crate::question::{Dst, Src};
 
-/// The name of the history among a node's sources.
 /// How long a node keeps a record.
 pub const RETENTION: SignedDuration = SignedDuration::from_hours(24);
 /// After a longer pause, the same failure begins a new episode.

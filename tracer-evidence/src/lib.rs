@@ -5,6 +5,7 @@
 
 pub mod capacity;
 pub mod change;
+pub mod checkup;
 pub mod closing;
 pub mod cluster;
 pub mod dns;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::capacity::{Census, Neighbours, PortPool, PortUse, Pressure};
 use crate::change::{Change, Object};
+use crate::checkup::{Checkup, Contact};
 use crate::cluster::{Holder, Lookup, Name, Node, Pod, PodList, Service};
 use crate::dns::{About, Resolution, ResolverConfig, SeenLookup};
 use crate::history::{Chronicle, ClusterEvent, Recollection, Scope, Window};
@@ -102,6 +103,11 @@ requests! {
     Describe {} -> NodeState;
     GetProfile {} -> Profile;
     PickPods {} -> Picks;
+    Examine {} -> Checkup;
+    /// Call that node's agent, and hang up.
+    CallPeer { node: String } -> Contact;
+    /// What the agent needs of the API server and may not do, each as a sentence.
+    ListDenials {} -> Vec<String>;
     Locate { who: Who } -> Lookup<Place>;
     ListListeners { netns: NetnsId } -> Vec<Listener>;
     /// The node's pod that serves there, or did until lately.

@@ -10,7 +10,7 @@ mod protocol;
 mod released;
 mod render;
 
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -30,7 +30,8 @@ fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            eprintln!("error: {}", printable(&format!("{error:#}")));
+            // Standard error may be a closed pipe too.
+            writeln!(std::io::stderr(), "error: {}", printable(&format!("{error:#}"))).ok();
             ExitCode::from(TROUBLE)
         }
     }

@@ -4,16 +4,21 @@ use anyhow::{Result, bail};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+use crate::tar_file::Tar;
+
 const MEDIA_TYPE: &str = "application/vnd.oci.image";
 
 /// The same binary and name always give the same bytes: nothing here reads a clock or an owner.
-pub fn build(binary: &[u8], architecture: &str, name: &str) -> Result<Vec<u8>> {
+pub fn build(binary: &[u8], licences: &[(&str, String)], architecture: &str, name: &str) -> Result<Vec<u8>> {
     let tag = tag_of(name)?;
     let mut root = Tar::new();
-    for directory in ["run/", "run/tracer/", "usr/", "usr/bin/"] {
+    for directory in ["licenses/", "run/", "run/tracer/", "usr/", "usr/bin/"] {
         root.directory(directory)?;
     }
     root.file("usr/bin/tracer", 0o755, binary)?;
+    for (file, text) in licences {
+        root.file(&format!("licenses/{file}"), 0o644, text.as_bytes())?;
+    }
     let layer = Blob::new("layer.v1.tar", root.finish()?);
 
     let config = json!({
@@ -94,37 +99,6 @@ impl Blob {
     }
 }
 
-struct Tar(tar::Builder<Vec<u8>>);
-
-impl Tar {
-    fn new() -> Self {
-        Self(tar::Builder::new(Vec::new()))
-    }
-
-    fn directory(&mut self, path: &str) -> Result<()> {
-        self.append(tar::EntryType::Directory, path, 0o755, &[])
-    }
-
-    fn file(&mut self, path: &str, mode: u32, content: &[u8]) -> Result<()> {
-        self.append(tar::EntryType::Regular, path, mode, content)
-    }
-
-    fn append(&mut self, kind: tar::EntryType, path: &str, mode: u32, content: &[u8]) -> Result<()> {
-        let mut header = tar::Header::new_ustar();
-        header.set_entry_type(kind);
-        header.set_mode(mode);
-        header.set_uid(0);
-        header.set_gid(0);
-        header.set_mtime(0);
-        header.set_size(content.len() as u64);
-        Ok(self.0.append_data(&mut header, path, content)?)
-    }
-
-    fn finish(self) -> Result<Vec<u8>> {
-        Ok(self.0.into_inner()?)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeMap;
@@ -144,7 +118,7 @@ mod tests {
 
     #[test]
     fn both_formats_lead_to_the_binary() {
-        let files = unpack(&build(b"program", "amd64", "localhost/tracer:dev").unwrap());
+        let files = unpack(&build(b"program", &[], "amd64", "localhost/tracer:dev").unwrap());
         let parse = |bytes: &[u8]| serde_json::from_slice::<Value>(bytes).unwrap();
         let follow = |descriptor: &Value| {
             let bytes =

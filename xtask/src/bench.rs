@@ -7,7 +7,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::{cargo, image, setup, shell};
+use crate::binary::{self, Arch};
+use crate::{cargo, setup, shell};
 
 pub fn run(arguments: &[String]) -> Result<()> {
     let built = cargo::build(&["build", "--release", "-p", "tracer-tests", "--bin", "bench"])?;
@@ -20,7 +21,7 @@ pub fn run(arguments: &[String]) -> Result<()> {
         let chosen = env::var_os("TRACER_BIN").filter(|path| !path.is_empty()).map(PathBuf::from);
         bench
             .env("K8S_BIN", setup::bench()?)
-            .env("TRACER_BIN", chosen.map_or_else(image::static_binary, Ok)?);
+            .env("TRACER_BIN", chosen.map_or_else(|| binary::build(Arch::default()), Ok)?);
     }
     Err(bench.args(arguments).exec()).context("cannot start the benchmarks")
 }

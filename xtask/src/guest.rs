@@ -7,6 +7,7 @@ use std::process::Command;
 use anyhow::Result;
 use clap::{Args, ValueEnum};
 
+use crate::binary::Arch;
 use crate::shell::{self, Run};
 use crate::{image, setup};
 
@@ -77,8 +78,8 @@ impl Cluster {
         // Refuse a misspelt case before the long build.
         shell::command(script("check.py")).arg("--list").args(&self.cases).read()?;
         let archive = tempfile::NamedTempFile::with_suffix(".tar")?;
-        image::write(archive.path(), image::NAME)?;
-        guest.env("PROXY_MODE", &self.proxy_mode).env("CNI", &self.cni);
+        image::write(archive.path(), image::NAME, Arch::Amd64)?;
+        guest.env("PROXY_MODE", &self.proxy_mode).env("CNI", &self.cni).env("HELM", setup::helm()?);
         guest.arg(script("check.py")).arg("--image").arg(archive.path()).args(&self.cases).run()
     }
 }

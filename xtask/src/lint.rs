@@ -6,11 +6,12 @@ use std::path::Path;
 use anyhow::Result;
 
 use crate::shell::{Run, Steps, command};
-use crate::{cargo, setup};
+use crate::{cargo, chart, licences, setup};
 
 const KERNEL_PROGRAMS: &str = "--manifest-path=tracer-ebpf/Cargo.toml";
 const PYTHON: &str = "tests/cluster";
-const SHELL_SCRIPTS: &str = ".ci/run tests/cluster/*.sh xtask/*.sh xtask/no-services/*";
+const SHELL_SCRIPTS: &str =
+    ".ci/run deploy/kubectl-tracer tests/clients/*.sh tests/cluster/*.sh xtask/*.sh xtask/no-services/*";
 
 pub fn run() -> Result<()> {
     let rust_source = setup::build_tools()?;
@@ -26,6 +27,8 @@ pub fn run() -> Result<()> {
     });
     steps.run("clippy, kernel programs", || kernel_programs(&rust_source));
     steps.run("shellcheck", || command("sh").arg("-c").arg(format!("shellcheck {SHELL_SCRIPTS}")).run());
+    steps.run("the chart and the manifest", chart::lint);
+    steps.run("licences", licences::check);
     steps.run("ruff", || {
         command(linters.join("ruff")).args(["format", "--no-cache", "--diff", PYTHON]).run()?;
         command(linters.join("ruff")).args(["check", "--no-cache", PYTHON]).run()

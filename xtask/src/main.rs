@@ -3,13 +3,18 @@
 mod apt;
 mod archive;
 mod bench;
+mod binary;
 mod cargo;
+mod chart;
+mod dist;
 mod fuzz;
 mod guest;
 mod image;
+mod licences;
 mod lint;
 mod setup;
 mod shell;
+mod tar_file;
 mod testing;
 
 use std::os::unix::process::CommandExt;
@@ -19,12 +24,18 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, Result};
 use clap::Parser;
 
+use crate::binary::Arch;
+
 /// Builds, tests and demonstrates tracer
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
     /// Install everything that the other tasks need
-    Setup,
+    Setup {
+        /// Install only what compiles tracer
+        #[arg(long)]
+        build_only: bool,
+    },
     /// Break three connections between namespaces and let the agent explain them
     Demo,
     /// Write the container image as an archive, without Docker
@@ -35,7 +46,24 @@ enum Task {
         /// The image's full name
         #[arg(long, value_name = "HOST/NAME:TAG", default_value = image::NAME)]
         tag: String,
+        /// The nodes' processor
+        #[arg(long, value_enum, default_value_t)]
+        arch: Arch,
     },
+    /// Write a release: the archive, the image, the plugin and their checksums
+    Dist {
+        /// Where to write them
+        #[arg(long, value_name = "FOLDER", default_value = "target/dist")]
+        out: PathBuf,
+        /// The image's full name
+        #[arg(long, value_name = "HOST/NAME:TAG", default_value = image::NAME)]
+        tag: String,
+        /// The nodes' processor
+        #[arg(long, value_enum, default_value_t)]
+        arch: Arch,
+    },
+    /// Generate deploy/tracer.yaml from the chart
+    Manifest,
     /// Run the tests, or one part of them
     Test {
         part: Option<testing::Part>,
@@ -58,9 +86,12 @@ enum Task {
 
 fn main() -> ExitCode {
     let result = match Task::parse() {
-        Task::Setup => setup::everything(),
+        Task::Setup { build_only: true } => setup::build_tools().map(drop),
+        Task::Setup { build_only: false } => setup::everything(),
         Task::Demo => demo(),
-        Task::Image { out, tag } => image::write(&out, &tag),
+        Task::Image { out, tag, arch } => image::write(&out, &tag, arch),
+        Task::Dist { out, tag, arch } => dist::write(&out, &tag, arch),
+        Task::Manifest => chart::write_manifest(),
         Task::Test { part, filter } => testing::run(part, filter.as_deref().unwrap_or_default()),
         Task::Cluster(cluster) => cluster.run(),
         Task::Bench { arguments } => bench::run(&arguments),

@@ -6,12 +6,14 @@ use std::{env, fs, iter};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::binary::Arch;
 use crate::guest::Kernel;
 use crate::shell::{self, Run, command};
 use crate::{apt, cargo};
 
 const BPF_LINKER: &str = "bpf-linker@0.13.0";
 const CARGO_FUZZ: &str = "cargo-fuzz@0.13.2";
+const HELM: &str = "4.2.0";
 const KUBERNETES: &str = "1.34.3";
 const PYTHON_LINTERS: [&str; 2] = ["ruff==0.17.8", "mypy==2.5.0"];
 /// Where a toolchain, or conda-forge's rust-src, keeps the standard library's source.
@@ -19,6 +21,7 @@ const LIBRARY: &str = "lib/rustlib/src/rust/library";
 
 const DEMO_PACKAGES: &[&str] = &["iproute2", "nftables"];
 const SCENARIO_PACKAGES: &[&str] = &[
+    "busybox-static",
     "conntrack",
     "containernetworking-plugins",
     "curl",
@@ -37,6 +40,7 @@ const SCENARIO_PACKAGES: &[&str] = &[
     "prometheus",
     "python3",
     "python3-grpcio",
+    "python3-jsonschema",
     "tmux",
     "tshark",
     "ufw",
@@ -51,6 +55,7 @@ pub fn everything() -> Result<()> {
     guest(Kernel::Old)?;
     guest(Kernel::New)?;
     fuzzer()?;
+    helm()?;
     linters().map(drop)
 }
 
@@ -58,6 +63,29 @@ pub fn everything() -> Result<()> {
 pub fn build_tools() -> Result<PathBuf> {
     bpf_linker()?;
     rust_source()
+}
+
+/// What compiles for another processor.
+pub fn cross_tools(arch: Arch) -> Result<()> {
+    apt::install(&[&arch.gcc_package(), &format!("libc6-dev-{arch}-cross")])?;
+    let target = arch.target();
+    let library = command("rustc").args(["--print", "target-libdir", "--target", &target]).read()?;
+    if Path::new(library.trim()).exists() {
+        return Ok(());
+    }
+    let added = command("rustup").args(["target", "add", &target]).run();
+    added
+        .with_context(|| format!("Rust's standard library for {target} is missing, and rustup cannot add it"))
+}
+
+/// Returns the program.
+pub fn helm() -> Result<PathBuf> {
+    let prefix = cache()?.join(format!("helm-{HELM}"));
+    let program = prefix.join("bin/helm");
+    if !program.exists() {
+        conda(&prefix, &[&format!("kubernetes-helm={HELM}")])?;
+    }
+    Ok(program)
 }
 
 pub fn demo() -> Result<()> {

@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use crate::cargo::{self, Built, Executable};
 use crate::guest::{self, Cluster, Kernel};
 use crate::shell::{self, Run, Steps};
-use crate::{image, setup};
+use crate::{binary, setup};
 
 /// An ignored test whose function's name starts so may harm the kernel that it runs under.
 const GUEST_PREFIX: &str = "guest_";
@@ -42,7 +42,7 @@ pub fn run(part: Option<Part>, filter: &str) -> Result<()> {
     }
     if wants(Part::Scenarios) {
         // Scenarios mostly wait, which leaves the processor free for the cluster's image.
-        let ahead = part.is_none().then(image::build_when_idle).transpose()?;
+        let ahead = part.is_none().then(binary::build_when_idle).transpose()?;
         let ran = scenarios(&mut steps, &built, filter);
         ahead.map(|mut build| build.wait()).transpose()?;
         ran?;

@@ -25,7 +25,7 @@ pub mod over_time;
 mod policy_route;
 pub mod reply;
 mod routing;
-mod rule_text;
+pub mod rule_text;
 pub mod service_pods;
 mod service_policy;
 mod service_port;

@@ -4,7 +4,7 @@ use tracer_evidence::rules::{Backend, Owner, Rule};
 
 use crate::journey::Filtered;
 
-fn backend_name(backend: Backend) -> &'static str {
+pub fn backend_name(backend: Backend) -> &'static str {
     match backend {
         Backend::Nftables => "nftables",
         Backend::IptablesNft => "iptables (nft)",

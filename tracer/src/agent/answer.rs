@@ -85,6 +85,8 @@ impl Session {
             }
             Request::ListEvents(ask) => ask.answer(agent.cluster()?.events_of(&ask.object).await?),
             Request::ReadClock(ask) => ask.answer(tracer_evidence::Timestamp::now()),
+            Request::CallPeer(ask) => ask.answer(agent.call_peer(&ask.node).await?),
+            Request::ListDenials(ask) => ask.answer(agent.cluster()?.denials().await?),
             Request::Locate(ask) => {
                 let locate = || {
                     agent.blocking({
@@ -169,6 +171,7 @@ impl Agent {
         Ok(match request {
             Request::Describe(ask) => ask.answer(self.describe()),
             Request::GetProfile(ask) => ask.answer(self.profile()?),
+            Request::Examine(ask) => ask.answer(self.examine()),
             Request::PickPods(ask) => ask.answer(self.pick_pods()?),
             Request::ListListeners(ask) => ask.answer(self.host.listeners(self.own(ask.netns)?)?),
             Request::ListLinks(ask) => ask.answer(without_dummies(self.host.links(self.own(ask.netns)?)?)),
@@ -238,7 +241,7 @@ impl Agent {
         Ok(self.host.conntrack(self.host.node(), flow)?.or_else(by_ipvs))
     }
 
-    fn describe(&self) -> NodeState {
+    pub(super) fn describe(&self) -> NodeState {
         let netns = self.host.node();
         let unreadable = |error: tracer_rules::Error| Inventory {
             unreadable: vec![error.to_string()],

@@ -12,6 +12,7 @@ mod locate;
 mod lookups;
 mod outlets;
 mod peers;
+mod preflight;
 mod serve;
 mod size;
 mod survey;
@@ -41,6 +42,7 @@ use self::history::History;
 use self::lookups::Lookups;
 use self::outlets::{Outlets, Pipe};
 use self::peers::Peers;
+pub use self::preflight::preflight;
 pub use self::serve::MAX_EXPLAINS;
 
 /// How long the start waits for the API server before the agent answers without it.
@@ -91,6 +93,27 @@ pub struct Options {
     outlets: outlets::Options,
 }
 
+impl Options {
+    fn node_name(&self) -> Result<String> {
+        if let Some(name) = self.node.as_ref().filter(|name| !name.is_empty()) {
+            return Ok(name.clone());
+        }
+        let name = std::fs::read_to_string("/proc/sys/kernel/hostname");
+        Ok(name.context("cannot read the host name")?.trim().to_lowercase())
+    }
+
+    /// `None` if the agent does without Kubernetes.
+    async fn cluster(&self, node: &str) -> Result<Option<Cluster>> {
+        let api_server = self.api_server.clone().filter(|url| !url.is_empty());
+        let is_configured =
+            ["KUBECONFIG", "KUBERNETES_SERVICE_HOST"].iter().any(|name| std::env::var_os(name).is_some());
+        if self.standalone || (api_server.is_none() && !is_configured) {
+            return Ok(None);
+        }
+        Ok(Some(Cluster::connect(tracer_cluster::Options { node: node.to_owned(), api_server }).await?))
+    }
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 enum Hooks {
     /// Programs on pods' veths and on the uplinks
@@ -132,10 +155,15 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub async fn run(socket: &Path, options: Options) -> Result<()> {
+fn require_root() -> Result<()> {
     // SAFETY: `geteuid` takes nothing and cannot fail.
     let user = unsafe { libc::geteuid() };
     ensure!(user == 0, "the agent needs root to load its kernel programs; run it with sudo");
+    Ok(())
+}
+
+pub async fn run(socket: &Path, options: Options) -> Result<()> {
+    require_root()?;
     let filter = EnvFilter::try_from_env("TRACER_LOG").unwrap_or_else(|_| EnvFilter::new("info,kube=error"));
     let log = Arc::new(Pipe::new(std::io::stderr())?);
     tracing_subscriber::fmt().with_env_filter(filter).with_writer(Arc::clone(&log)).with_ansi(false).init();
@@ -160,21 +188,8 @@ pub async fn run(socket: &Path, options: Options) -> Result<()> {
 
 impl Agent {
     async fn start(options: Options) -> Result<Arc<Self>> {
-        let node = match options.node.filter(|name| !name.is_empty()) {
-            Some(name) => name,
-            None => std::fs::read_to_string("/proc/sys/kernel/hostname")
-                .context("cannot read the host name")?
-                .trim()
-                .to_lowercase(),
-        };
-        let api_server = options.api_server.filter(|url| !url.is_empty());
-        let is_configured =
-            ["KUBECONFIG", "KUBERNETES_SERVICE_HOST"].iter().any(|name| std::env::var_os(name).is_some());
-        let cluster = if options.standalone || (api_server.is_none() && !is_configured) {
-            None
-        } else {
-            Some(Cluster::connect(tracer_cluster::Options { node: node.clone(), api_server }).await?)
-        };
+        let node = options.node_name()?;
+        let cluster = options.cluster(&node).await?;
         let outlets = Outlets::new(options.outlets, cluster.is_some())?;
         let host = Arc::new(Host::new()?);
         let changes = host.changes()?;

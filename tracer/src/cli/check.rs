@@ -1,22 +1,21 @@
 //! `tracer check`. It asks the agent a few questions for each node, and sums up the reports here.
 
-use std::io::{self, Write};
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 use tracer_diagnose::check::{self, Cell, DNS_SERVICES, Member, Summary, Trial};
 use tracer_diagnose::parse;
 use tracer_evidence::Timestamp;
 use tracer_evidence::cluster::Name;
 use tracer_evidence::net::Protocol;
 use tracer_evidence::question::Dst;
-use tracer_evidence::request::{Ask, GetProfile, GetService, ListNodes, PickPods};
+use tracer_evidence::request::{GetProfile, GetService, ListNodes, PickPods};
 
-use super::{Format, explain};
-use crate::protocol::{Command, Reply};
+use super::socket::ask;
+use super::{Format, explain, progress};
 use crate::{agent, render};
 
 /// Kubernetes supports no more.
@@ -29,6 +28,10 @@ const MANY: usize = 200;
 
 const AFTER_HELP: &str = "\
 From a pod on each node it tries pods on other nodes, a Service and DNS. It creates nothing in the cluster.
+
+Examples:
+  tracer check
+  tracer check --outside example.com:443
 
 Exit status: 0 the network is sound, 1 it has a fault, 2 bad arguments or no agent, 3 unknown.";
 
@@ -51,12 +54,13 @@ fn outside(text: &str) -> Result<Dst, &'static str> {
 
 pub async fn run(socket: &Path, args: Args) -> Result<u8> {
     let (time, deadline) = (Timestamp::now(), Instant::now() + DEADLINE);
-    let members = survey(socket).await?;
+    let members = progress::during(|| "choosing pods on each node".to_owned(), survey(socket)).await?;
     let trials = check::trials(&members, dns_service(socket).await?.as_ref(), args.outside.as_ref());
     if trials.len() > MANY {
         eprintln!("trying {} connections from {} nodes", trials.len(), members.len());
     }
     let unread_policies = members.iter().flat_map(|member| &member.picks).any(|picks| picks.unread_policies);
+    let tried = std::cell::Cell::new(0);
     let cell = async |trial: &Trial| {
         let report = if Instant::now() < deadline {
             let snapshot = explain::gather(socket, trial.pair.clone()).await?;
@@ -67,24 +71,26 @@ pub async fn run(socket: &Path, args: Args) -> Result<u8> {
                 DEADLINE.as_secs() / 60
             ))
         };
+        tried.set(tried.get() + 1);
         anyhow::Ok(Cell::new(trial, report, unread_policies))
     };
-    let cells = stream::iter(&trials).map(cell).buffer_unordered(agent::MAX_EXPLAINS).try_collect().await?;
+    let cells = stream::iter(&trials).map(cell).buffer_unordered(agent::MAX_EXPLAINS).try_collect();
+    let cells =
+        progress::during(|| format!("tried {} of {} connections", tried.get(), trials.len()), cells).await?;
 
     let mut summary = Summary::new(time, &members, cells);
     if let Some(contrast) = summary.contrast() {
         let profile = async |node| anyhow::Ok((node, ask(socket, Some(node), GetProfile {}).await?));
-        let profiles = futures::future::try_join_all(contrast.compared().map(profile)).await?;
+        let profiles = futures::future::try_join_all(contrast.compared().map(profile));
+        let profiles = progress::during(|| "comparing nodes".to_owned(), profiles).await?;
         summary.compare(&contrast, &members, &profiles);
     }
     let text = match args.output {
         Format::Text => render::check(&summary),
         Format::Json => serde_json::to_string_pretty(&summary)? + "\n",
     };
-    match anstream::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(summary.verdict.exit_status()),
-    }
+    super::print(&text)?;
+    Ok(summary.verdict.exit_status())
 }
 
 async fn survey(socket: &Path) -> Result<Vec<Member>> {
@@ -108,19 +114,4 @@ async fn dns_service(socket: &Path) -> Result<Option<Name>> {
         }
     }
     Ok(None)
-}
-
-/// The answer of that node's agent, or why there is none. It fails only if this node's agent does.
-async fn ask<R: Ask<Answer: Clone>>(
-    socket: &Path,
-    node: Option<&str>,
-    request: R,
-) -> Result<Result<R::Answer, String>> {
-    let command = Command::Ask { node: node.map(str::to_owned), request: Box::new(request.into()) };
-    let mut channel = super::send(socket, &command).await?;
-    let reply = timeout(agent::EXPLAIN_DEADLINE, channel.recv::<Reply>()).await;
-    let reply = reply.ok().transpose()?.flatten().context("the agent does not answer; see its log")?;
-    Ok(reply.and_then(|answer| {
-        R::unwrap(&answer).cloned().ok_or("an answer does not fit its request".to_owned())
-    }))
 }

@@ -12,7 +12,7 @@ use tracer_evidence::history::{Window, shift};
 use tracer_evidence::question::{Method, Pair};
 use tracer_evidence::snapshot::Snapshot;
 
-use super::{Format, window};
+use super::{progress, window};
 use crate::protocol::Command;
 use crate::{agent, capture, render};
 
@@ -43,6 +43,9 @@ pub struct Args {
     /// The namespace of SRC and DST, where they name none
     #[arg(short, long)]
     namespace: Option<String>,
+    /// As -n, but SRC's own namespace comes first. `kubectl tracer` passes the context's
+    #[arg(long, hide = true, default_value = "default")]
+    default_namespace: String,
     /// The container of SRC whose user and /etc files the probe takes
     #[arg(short, long)]
     container: Option<String>,
@@ -71,6 +74,15 @@ pub struct Args {
     from: Option<PathBuf>,
 }
 
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+    #[value(alias = "md")]
+    Markdown,
+}
+
 pub async fn run(socket: &Path, args: Args) -> Result<u8> {
     ensure!(
         args.pcap.is_none() || args.pcap != args.save,
@@ -82,12 +94,15 @@ pub async fn run(socket: &Path, args: Args) -> Result<u8> {
     );
     let snapshot = match &args.from {
         Some(path) => read(path)?,
-        None if args.dst.is_none() => ask(socket, args.review()?).await?,
-        None => gather(socket, args.pair()?).await?,
+        None => {
+            let command = if args.dst.is_some() { Command::Explain(args.pair()?) } else { args.review()? };
+            progress::during(|| "gathering evidence".to_owned(), ask(socket, command)).await?
+        }
     };
     let report = tracer_diagnose::diagnose(&snapshot)?;
     let text = match args.output {
         Format::Text => render::report(&report),
+        Format::Markdown => render::markdown(&report),
         Format::Json => serde_json::to_string_pretty(&report)? + "\n",
     };
     let printed = if args.save.iter().chain(&args.pcap).any(|path| is_stream(path)) {
@@ -117,7 +132,7 @@ impl Args {
 
     fn review(&self) -> Result<Command> {
         ensure!(self.container.is_none(), "--container chooses where a probe comes from, so it needs a DST");
-        let namespace = self.namespace.as_deref().unwrap_or("default");
+        let namespace = self.namespace.as_deref().unwrap_or(&self.default_namespace);
         let target = parse::target(self.src.as_deref().unwrap_or_default(), namespace)?;
         Ok(Command::Review { target, window: self.window()? })
     }
@@ -125,9 +140,9 @@ impl Args {
     fn pair(&self) -> Result<Pair> {
         let src = parse::src(
             self.src.as_deref().unwrap_or_default(),
-            self.namespace.as_deref().unwrap_or("default"),
+            self.namespace.as_deref().unwrap_or(&self.default_namespace),
         )?;
-        let namespace = self.namespace.as_deref().or(src.namespace()).unwrap_or("default");
+        let namespace = self.namespace.as_deref().or(src.namespace()).unwrap_or(&self.default_namespace);
         let dst = parse::dst(self.dst.as_deref().unwrap_or_default(), namespace)?;
         let url = parse::url(self.dst.as_deref().unwrap_or_default(), self.http)?;
         let method = match self.window()? {

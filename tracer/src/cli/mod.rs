@@ -2,28 +2,47 @@
 
 mod check;
 mod cleanup;
+mod doctor;
 mod explain;
+mod findings;
+mod progress;
+mod socket;
 mod status;
 mod tail;
 mod tail_changes;
 mod window;
 mod top;
 
-use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::io::{self, Write};
+use std::path::PathBuf;
 
-use anyhow::{Result, anyhow};
-use clap::{Parser, Subcommand, ValueEnum};
-use tokio::net::UnixStream;
+use anyhow::Result;
+use clap::{ColorChoice, CommandFactory, Parser, Subcommand, ValueEnum};
+use clap_complete::Shell;
 use tokio::runtime::Builder;
-use tracer_peer::Channel;
 
+use self::socket::send;
 use crate::agent;
-use crate::protocol::Command;
+
+const EXAMPLES: &str = "\
+Examples:
+  tracer explain shop/client web:80    why does this connection fail?
+  tracer tail -n shop                  what is failing now?
+  tracer check                         is the cluster's network sound?
+  tracer doctor                        can the agents see everything?
+  tracer findings firewall-rule        what does this code mean?
+
+In a cluster, write `kubectl tracer`, or put `kubectl -n tracer exec ds/tracer --` first.";
+
+const COMPLETION_EXAMPLES: &str = "\
+Examples:
+  source <(tracer completions bash)
+  tracer completions zsh >~/.zfunc/_tracer
+  tracer completions fish >~/.config/fish/completions/tracer.fish";
 
 /// Says why a connection in Kubernetes fails, and how to fix it.
 #[derive(Parser)]
-#[command(name = "tracer", version)]
+#[command(name = "tracer", version, after_help = EXAMPLES)]
 pub struct Cli {
     /// The agent's Unix socket
     #[arg(
@@ -34,6 +53,9 @@ pub struct Cli {
         value_name = "PATH"
     )]
     socket: PathBuf,
+    /// When to use colour. `auto` means on a terminal, unless NO_COLOR is set
+    #[arg(long, global = true, default_value = "auto", ignore_case = true, value_name = "WHEN")]
+    color: ColorChoice,
     #[command(subcommand)]
     action: Action,
 }
@@ -48,12 +70,22 @@ enum Action {
     Top(top::Args),
     /// Try the network from every node, and say whether it is sound
     Check(check::Args),
+    /// Say what each node's agent can see, or why none starts here
+    Doctor(doctor::Args),
+    /// List the finding codes, or describe one
+    Findings(findings::Args),
     /// Show what this node's agent can see; exits 0 if it answers
     Status(status::Args),
     /// Watch this node and answer questions, as root
     Agent(agent::Options),
     /// Remove the tc filters that a killed agent left on this node, as root
     Cleanup,
+    /// Print a shell's completion script
+    #[command(after_help = COMPLETION_EXAMPLES)]
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: Shell,
+    },
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
@@ -66,6 +98,11 @@ enum Format {
 impl Cli {
     /// Returns the exit status.
     pub fn run(self) -> Result<u8> {
+        match self.color {
+            ColorChoice::Auto => {}
+            ColorChoice::Always => anstream::ColorChoice::Always.write_global(),
+            ColorChoice::Never => anstream::ColorChoice::Never.write_global(),
+        }
         let runtime = Builder::new_current_thread().enable_all().build()?;
         let status = runtime.block_on(async {
             match self.action {
@@ -73,6 +110,9 @@ impl Cli {
                 Action::Tail(args) => tail::run(&self.socket, args).await.map(|()| 0),
                 Action::Top(args) => top::run(&self.socket, args).await.map(|()| 0),
                 Action::Check(args) => check::run(&self.socket, args).await,
+                Action::Doctor(args) => doctor::run(&self.socket, args).await,
+                Action::Findings(args) => findings::run(args).map(|()| 0),
+                Action::Completions { shell } => Ok(completions(shell).map(|()| 0)?),
                 Action::Status(args) => status::run(&self.socket, args).await.map(|()| 0),
                 Action::Agent(options) => agent::run(&self.socket, options).await.map(|()| 0),
                 Action::Cleanup => cleanup::run(&self.socket).map(|()| 0),
@@ -84,16 +124,17 @@ impl Cli {
     }
 }
 
-async fn send(socket: &Path, command: &Command) -> Result<Channel> {
-    let stream = UnixStream::connect(socket).await.map_err(|error| match error.kind() {
-        ErrorKind::PermissionDenied => anyhow!("only root may ask the agent at {}; run this with sudo", socket.display()),
-        ErrorKind::NotFound | ErrorKind::ConnectionRefused => anyhow!(
-            "no agent listens at {}; run this through `kubectl -n tracer exec ds/tracer --`, or start `tracer agent` as root",
-            socket.display()
-        ),
-        _ => anyhow!("cannot reach the agent at {}: {error}", socket.display()),
-    })?;
-    let mut channel = Channel::new(stream);
-    channel.send(command).await?;
-    Ok(channel)
+/// Prints a result. A reader that has seen enough must not change the exit status.
+fn print(text: &str) -> io::Result<()> {
+    match anstream::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        other => other,
+    }
+}
+
+fn completions(shell: Shell) -> io::Result<()> {
+    // The generator panics if it cannot write.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "tracer", &mut script);
+    io::stdout().write_all(&script)
 }

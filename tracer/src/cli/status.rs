@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use tokio::time::timeout;
 use tracer_diagnose::words::printable;
 
-use super::Format;
+use super::{Format, progress};
 use crate::protocol::{Command, Status};
 
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -19,10 +19,14 @@ pub struct Args {
     output: Format,
 }
 
-pub async fn run(socket: &Path, args: Args) -> Result<()> {
+pub async fn ask(socket: &Path) -> Result<Status> {
     let mut channel = super::send(socket, &Command::Status).await?;
     let answer = timeout(PATIENCE, channel.recv::<Status>()).await.ok().transpose()?.flatten();
-    let status = answer.context("the agent does not answer; see its log")?;
+    answer.context("the agent does not answer; see its log")
+}
+
+pub async fn run(socket: &Path, args: Args) -> Result<()> {
+    let status = progress::during(|| "waiting for the agent".to_owned(), ask(socket)).await?;
     let mut out = std::io::stdout();
     if args.output == Format::Json {
         return Ok(writeln!(out, "{}", serde_json::to_string_pretty(&status)?)?);

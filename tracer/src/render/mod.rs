@@ -1,6 +1,9 @@
 //! Reports and events as text. The output stream removes the colours where they are not wanted.
 
 mod check;
+mod doctor;
+mod guide;
+mod markdown;
 mod past;
 mod report;
 mod shares;
@@ -10,6 +13,9 @@ use tracer_diagnose::report::{Severity, Verdict};
 use tracer_diagnose::words::printable;
 
 pub use self::check::check;
+pub use self::doctor::doctor;
+pub use self::guide::{entry, topics};
+pub use self::markdown::markdown;
 pub use self::past::moment;
 pub use self::report::report;
 use crate::event::Event;

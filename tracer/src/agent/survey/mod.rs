@@ -1,5 +1,6 @@
 //! Answers which pods stand for this node, and how its network is set up.
 
+mod checkup;
 mod cni;
 
 use std::collections::{BTreeMap, HashMap};

@@ -1,0 +1,100 @@
+"""The chart, the plugin and the doctor. Without an image there is no agent, and they test nothing."""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import agents
+import leftovers
+from api import path_of
+from case import Call, Steps, case
+from hosts import NODE_IP, Done, LabError, kubectl, require
+from lab import Lab
+
+CHART = str(agents.DEPLOY / "chart")
+HEALTHY = Call("client", "web:80", "ok", None)
+
+
+def expect(holds: object, what: object) -> None:
+    if not holds:
+        raise LabError(f"unexpected: {what}")
+
+
+def expect_end(done: Done, status: int, *texts: str) -> None:
+    is_clean = "command terminated" not in done.stderr
+    expect(done.returncode == status and is_clean and all(text in done.stdout for text in texts), done)
+
+
+def examined() -> list[Any]:
+    done = agents.plugin("doctor", "-o", "json")
+    expect_end(done, 0)
+    return list(json.loads(done.stdout)["nodes"])
+
+
+@case
+def plugin_brings_back_the_status_and_the_files(t: Lab) -> Steps:
+    t.patch_service("web", selector={"app": "wbe"})
+    yield Call("client", "web:80", "refused", "service-selector-mismatch")
+    if agents.daemon_set(t.api):
+        with tempfile.TemporaryDirectory() as folder:
+            snapshot, capture = Path(folder, "a b.json"), Path(folder, "flow.pcapng")
+            done = agents.plugin("explain", "-n", t.ns, "client", "web:80", f"--save={snapshot}", f"--pcap={capture}")
+            expect_end(done, 1, "error[service-selector-mismatch]")
+            expect(json.loads(snapshot.read_text())["evidence"], "the snapshot is empty")
+            expect(capture.read_bytes().startswith(b"\n\r\r\n"), "the capture is no pcapng file")
+    t.patch_service("web", selector={"app": "web"})
+
+
+@case
+def doctor_says_why_an_agent_cannot_start(t: Lab) -> Steps:
+    def crashed() -> list[str]:
+        pods = t.api.request("GET", path_of("tracer", "pods"))["items"]
+        return [pod["spec"]["nodeName"] for pod in pods if "invalid value" in json.dumps(pod["status"])]
+
+    if agents.daemon_set(t.api):
+        # The rollout stops at the first node, so the other keeps its agent.
+        kubectl("-n", "tracer", "set", "env", "ds/tracer", "TRACER_HOOKS=xdp")
+        try:
+            require("an agent has crashed", crashed, 60)
+            node, why = crashed()[0], "invalid value 'xdp'"
+            expect_end(agents.plugin("doctor"), 1, f"peer port on {node}", why)
+            expect_end(agents.plugin("doctor", "--agent", node), 1, "No agent is ready", why)
+        finally:
+            kubectl("-n", "tracer", "set", "env", "ds/tracer", "TRACER_HOOKS-")
+            agents.await_rollout(t.api)
+    yield HEALTHY
+
+
+@case
+def helm_installs_upgrades_and_leaves_nothing(t: Lab) -> Steps:
+    def authority() -> Any:
+        return t.api.request("GET", path_of("tracer", "secrets/tracer-ca")).get("data")
+
+    def expect_nothing_left() -> None:
+        left = leftovers.after_removal(t.api)
+        expect(not left, left)
+
+    if agents.daemon_set(t.api):
+        try:
+            with leftovers.cleaners():
+                kubectl("delete", "--wait=false", "-f", str(agents.MANIFEST))
+                expect_nothing_left()
+
+                agents.helm("install", "tracer", CHART)
+                agents.await_rollout(t.api)
+                first, present = authority(), leftovers.on_nodes()
+                expect(first and all(present[kind] for kind in ("processes", "programs", "files")), present)
+
+                agents.helm("upgrade", "tracer", CHART, "--set=probes=false,history.size=8Mi")
+                agents.await_rollout(t.api)
+                expect(authority() == first, "the upgrade changed the agents' authority")
+                nodes = examined()
+                expect([node["probes"] for node in nodes] == [False] * len(NODE_IP), nodes)
+
+                agents.helm("uninstall", "tracer")
+                expect_nothing_left()
+        finally:
+            kubectl("apply", "-f", str(agents.MANIFEST), check=False)
+        agents.await_rollout(t.api)
+    yield HEALTHY

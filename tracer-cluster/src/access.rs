@@ -1,0 +1,73 @@
+//! Asks the API server what the agent may do.
+
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use k8s_openapi::api::authorization::v1::{
+    ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
+};
+use kube::Api;
+use kube::api::PostParams;
+
+use crate::cluster::Cluster;
+use crate::error::Result;
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+const WATCH: &[&str] = &["list", "watch"];
+
+/// An API group, a resource, its verbs, and what is lost without them.
+type Need = (&'static str, &'static str, &'static [&'static str], &'static str);
+
+const NEEDS: [Need; 10] = [
+    ("", "pods", &["get", "list", "watch"], "find pods"),
+    ("", "namespaces", WATCH, "judge NetworkPolicies"),
+    ("", "nodes", WATCH, "find other nodes"),
+    ("", "services", WATCH, "explain Services"),
+    ("discovery.k8s.io", "endpointslices", WATCH, "explain Services"),
+    ("networking.k8s.io", "networkpolicies", WATCH, "judge NetworkPolicies"),
+    ("networking.k8s.io", "ingresses", WATCH, "follow Ingresses"),
+    ("gateway.networking.k8s.io", "gateways", WATCH, "follow HTTPRoutes"),
+    ("gateway.networking.k8s.io", "httproutes", WATCH, "follow HTTPRoutes"),
+    ("", "events", &["list", "create", "patch"], "write Events"),
+];
+
+impl Cluster {
+    /// A sentence for each resource on which the agent lacks a right that it needs.
+    pub async fn denials(&self) -> Result<Vec<String>> {
+        let denials = try_join_all(NEEDS.map(|need| self.denial(need))).await?;
+        Ok(denials.into_iter().flatten().collect())
+    }
+
+    async fn denial(&self, (group, resource, verbs, loss): Need) -> Result<Option<String>> {
+        let mut denied = Vec::new();
+        for &verb in verbs {
+            if !self.may(verb, group, resource).await? {
+                denied.push(verb);
+            }
+        }
+        let verbs = denied.join(" or ");
+        Ok((!denied.is_empty()).then(|| {
+            format!(
+                "the agents may not {verbs} {resource}, so they cannot {loss}; apply this release's \
+                 deploy/tracer.yaml or chart"
+            )
+        }))
+    }
+
+    async fn may(&self, verb: &str, group: &str, resource: &str) -> Result<bool> {
+        let attributes = ResourceAttributes {
+            verb: Some(verb.to_owned()),
+            group: Some(group.to_owned()),
+            resource: Some(resource.to_owned()),
+            ..Default::default()
+        };
+        let spec =
+            SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() };
+        let review = SelfSubjectAccessReview { spec, ..Default::default() };
+        let (server, params) = (&self.state.server, PostParams::default());
+        let api = Api::<SelfSubjectAccessReview>::all(server.client.clone());
+        let request = server.request("create", "selfsubjectaccessreviews");
+        let answer = request.within(TIMEOUT, api.create(&params, &review)).await?;
+        Ok(answer.status.is_some_and(|status| status.allowed))
+    }
+}

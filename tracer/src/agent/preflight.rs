@@ -1,0 +1,105 @@
+//! Tries what an agent needs in order to start, where none runs. It attaches nothing to an interface.
+
+use std::fmt::Display;
+use std::fs;
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::Parser;
+use tracer_cluster::Cluster;
+use tracer_diagnose::words;
+use tracer_evidence::packet::Source;
+use tracer_host::Host;
+use tracer_observe::{Hooks, Observer};
+
+use super::{FIRST_SYNC, Options};
+
+/// Those of deploy/tracer.yaml, by their bits.
+const CAPABILITIES: [(u32, &str); 9] = [
+    (2, "DAC_READ_SEARCH"),
+    (6, "SETGID"),
+    (7, "SETUID"),
+    (11, "NET_BROADCAST"),
+    (12, "NET_ADMIN"),
+    (13, "NET_RAW"),
+    (19, "SYS_PTRACE"),
+    (21, "SYS_ADMIN"),
+    (34, "SYSLOG"),
+];
+
+/// The options that this environment gives an agent.
+#[derive(Parser)]
+struct Environment {
+    #[command(flatten)]
+    options: Options,
+}
+
+pub async fn preflight(socket: &Path) -> Vec<Source> {
+    if let Err(error) = super::require_root() {
+        return vec![source("privileges", Err(error))];
+    }
+    let mut sources = vec![
+        source("privileges", capabilities()),
+        source("socket", socket_folder(socket)),
+        source("namespaces", Host::new().and_then(|host| host.topology()).map(drop)),
+    ];
+    match Observer::start(Hooks::Tc) {
+        Ok((observer, _failures)) => {
+            sources.extend(observer.sources());
+            observer.stop();
+        }
+        Err(error) => sources.push(source("kernel programs", Err(error))),
+    }
+    match Environment::try_parse_from(["agent"]) {
+        Ok(Environment { options }) => sources.extend(kubernetes(&options).await),
+        Err(error) => {
+            let error = error.to_string();
+            let problem = error.lines().next().unwrap_or_default().trim_start_matches("error: ");
+            sources.push(source("settings", Err(problem)));
+        }
+    }
+    sources
+}
+
+fn source(name: &str, outcome: Result<(), impl Display>) -> Source {
+    Source { name: name.to_owned(), problem: outcome.err().map(|error| format!("{error:#}")) }
+}
+
+fn capabilities() -> Result<()> {
+    let status = fs::read_to_string("/proc/self/status").context("cannot read /proc")?;
+    let held = status.lines().find_map(|line| line.strip_prefix("CapEff:")).unwrap_or_default();
+    let held = u64::from_str_radix(held.trim(), 16)?;
+    let lacking = CAPABILITIES.iter().filter(|(bit, _)| held & (1 << bit) == 0);
+    let lacking = words::list(lacking.map(|(_, name)| name));
+    ensure!(
+        lacking.is_empty(),
+        "it lacks {lacking}; deploy/tracer.yaml lists the capabilities that it needs"
+    );
+    Ok(())
+}
+
+fn socket_folder(socket: &Path) -> Result<()> {
+    let folder = socket.ancestors().skip(1).find(|folder| folder.exists()).unwrap_or(Path::new("."));
+    let trial = folder.join(format!(".tracer-doctor-{}", std::process::id()));
+    fs::create_dir(&trial)
+        .and_then(|()| fs::remove_dir(&trial))
+        .map_err(|error| anyhow!("cannot write in {}: {error}; choose another --socket", folder.display()))
+}
+
+async fn kubernetes(options: &Options) -> Vec<Source> {
+    let connected = async { options.cluster(&options.node_name()?).await };
+    let cluster: Cluster = match connected.await {
+        Ok(Some(cluster)) => cluster,
+        Ok(None) => return Vec::new(),
+        Err(error) => return vec![source("kubernetes", Err(error))],
+    };
+    cluster.synced(FIRST_SYNC / 2).await;
+    let port = options.peer_port;
+    let listened = TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).map(drop).map_err(|error| {
+        format!(
+            "cannot listen on port {port}: {error}; unless an agent is just starting, set TRACER_PEER_PORT"
+        )
+    });
+    [cluster.sources(), vec![source("peers", listened)]].concat()
+}

@@ -1,0 +1,42 @@
+//! Asking the agent, over its Unix socket.
+
+use std::io::ErrorKind;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+use tokio::net::UnixStream;
+use tokio::time::timeout;
+use tracer_evidence::request::Ask;
+use tracer_peer::Channel;
+
+use crate::agent;
+use crate::protocol::{Command, Reply};
+
+pub async fn send(socket: &Path, command: &Command) -> Result<Channel> {
+    let stream = UnixStream::connect(socket).await.map_err(|error| match error.kind() {
+        ErrorKind::PermissionDenied => anyhow!("only root may ask the agent at {}; run this with sudo", socket.display()),
+        ErrorKind::NotFound | ErrorKind::ConnectionRefused => anyhow!(
+            "no agent listens at {}; run this through `kubectl -n tracer exec ds/tracer --`, or start `tracer agent` as root. `tracer doctor` says why one does not start",
+            socket.display()
+        ),
+        _ => anyhow!("cannot reach the agent at {}: {error}", socket.display()),
+    })?;
+    let mut channel = Channel::new(stream);
+    channel.send(command).await?;
+    Ok(channel)
+}
+
+/// The answer of that node's agent, or why there is none. It fails only if this node's agent does.
+pub async fn ask<R: Ask<Answer: Clone>>(
+    socket: &Path,
+    node: Option<&str>,
+    request: R,
+) -> Result<Result<R::Answer, String>> {
+    let command = Command::Ask { node: node.map(str::to_owned), request: Box::new(request.into()) };
+    let mut channel = send(socket, &command).await?;
+    let reply = timeout(agent::EXPLAIN_DEADLINE, channel.recv::<Reply>()).await;
+    let reply = reply.ok().transpose()?.flatten().context("the agent does not answer; see its log")?;
+    Ok(reply.and_then(|answer| {
+        R::unwrap(&answer).cloned().ok_or("an answer does not fit its request".to_owned())
+    }))
+}

@@ -1,0 +1,125 @@
+//! The table of `tracer doctor`, then each problem once.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use tracer_diagnose::doctor::{Diagnosis, Patient, Problem};
+use tracer_diagnose::words::{self, count};
+
+use super::{BAD, BOLD, DIM, GOOD, paint};
+
+/// With more nodes than this, those that are alike share a row.
+const MAX_ROWS: usize = 20;
+/// Of one source.
+const MAX_PROBLEMS: usize = 10;
+const HEADINGS: [&str; 8] =
+    ["node", "agent", "kernel", "network plugin", "kube-proxy", "rules", "sources", "losses"];
+
+pub fn doctor(diagnosis: &Diagnosis) -> String {
+    let Diagnosis { nodes, problems, .. } = diagnosis;
+    let answering = nodes.iter().filter(|node| node.answers).count();
+    let state = match problems.len() {
+        0 => paint(GOOD, "no problems"),
+        some => paint(BAD, count(some, "problem")),
+    };
+    let headline = format!("Agents answer on {answering} of {}", count(nodes.len(), "node"));
+    let kinds = problems.chunk_by(|a, b| a.source == b.source);
+    let mut paragraphs = vec![
+        vec![format!("{}: {state}", paint(BOLD, headline))],
+        table(nodes),
+        kinds.flat_map(problems_of_a_source).chain(remarks(diagnosis)).collect(),
+    ];
+    paragraphs.retain(|lines| !lines.is_empty());
+    paragraphs.iter().map(|lines| lines.join("\n") + "\n").collect::<Vec<_>>().join("\n")
+}
+
+fn cells(node: &Patient) -> Vec<String> {
+    let known = |text: &Option<String>| text.clone().unwrap_or("?".to_owned());
+    let setup = &node.setup;
+    if !node.answers {
+        return vec!["no answer".to_owned(), known(&setup.kernel)];
+    }
+    let working = node.sources.iter().filter(|source| source.problem.is_none()).count();
+    vec![
+        setup.version.clone().unwrap_or("older".to_owned()),
+        known(&setup.kernel),
+        known(&setup.network_plugin),
+        known(&setup.proxy_mode),
+        if setup.rule_backends.is_empty() { "none".to_owned() } else { setup.rule_backends.join(", ") },
+        format!("{working} of {}", node.sources.len()),
+        if node.losses.is_some() { "some" } else { "none" }.to_owned(),
+    ]
+}
+
+fn table(nodes: &[Patient]) -> Vec<String> {
+    let mut alike: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for node in nodes {
+        let apart = (nodes.len() <= MAX_ROWS).then_some(&node.name);
+        alike.entry((apart, cells(node))).or_default().push(node.name.as_str());
+    }
+    let mut groups = Vec::from_iter(alike);
+    groups.sort_by_key(|(_, names)| Reverse(names.len()));
+    let hidden: usize = groups.iter().skip(MAX_ROWS).map(|(_, names)| names.len()).sum();
+    let mut rows = vec![HEADINGS.map(String::from).to_vec()];
+    rows.extend(groups.into_iter().take(MAX_ROWS).map(|((_, cells), names)| {
+        let others = if names.len() > 1 { format!(" and {} more", names.len() - 1) } else { String::new() };
+        [vec![format!("{}{others}", names[0])], cells].concat()
+    }));
+    let width = |column: usize| {
+        rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max().unwrap_or(0)
+    };
+    let line = |row: &Vec<String>| {
+        let padded = row.iter().enumerate().map(|(column, cell)| format!("  {cell:0$}", width(column)));
+        padded.collect::<String>().trim_end().to_owned()
+    };
+    let mut lines: Vec<_> = rows.iter().map(line).collect();
+    lines[0] = paint(DIM, &lines[0]);
+    lines.extend((hidden > 0).then(|| paint(DIM, format!("  `-o json` has {hidden} more nodes."))));
+    lines
+}
+
+fn problems_of_a_source(problems: &[Problem]) -> Vec<String> {
+    let line = |Problem { source, text, nodes }: &Problem| {
+        let place = if nodes.is_empty() { String::new() } else { format!(" on {}", words::list(nodes)) };
+        format!("{} {}: {text}", paint(BAD, '✗'), paint(BOLD, format!("{source}{place}")))
+    };
+    let rest = problems.len().saturating_sub(MAX_PROBLEMS);
+    let rest = (rest > 0).then(|| paint(DIM, format!("  `-o json` has {rest} more like these.")));
+    problems.iter().take(MAX_PROBLEMS).map(line).chain(rest).collect()
+}
+
+fn remarks(Diagnosis { nodes, problems, .. }: &Diagnosis) -> impl Iterator<Item = String> {
+    let mut sound = Vec::new();
+    for source in nodes.iter().flat_map(|node| &node.sources) {
+        let name = source.name.as_str();
+        let is_ailing = || problems.binary_search_by(|problem| problem.source.as_str().cmp(name)).is_ok();
+        if !sound.contains(&name) && !is_ailing() {
+            sound.push(name);
+        }
+    }
+    let sound = (!sound.is_empty()).then(|| format!("{} {}", paint(GOOD, '✓'), sound.join(", ")));
+    let passive = words::list(nodes.iter().filter(|it| it.setup.probes == Some(false)).map(|it| &it.name));
+    let passive = (!passive.is_empty()).then(|| paint(DIM, format!("Probes are turned off on {passive}.")));
+    sound.into_iter().chain(passive)
+}
+
+#[cfg(test)]
+mod tests {
+    use tracer_evidence::packet::Source;
+
+    use super::*;
+
+    #[test]
+    fn five_thousand_different_nodes_fit_a_screen_and_hide_no_kind_of_problem() {
+        let node = |number: usize| {
+            let name = if number == 4999 { "rare" } else { "common" }.to_owned();
+            let sources = vec![Source { name, problem: Some(format!("trouble {number}")) }];
+            Patient::unattended(&format!("n{number}"), Some(&format!("6.{}", number % 100)), sources)
+        };
+        let text = doctor(&Diagnosis::new((0..5000).map(node).collect(), Vec::new()));
+        assert!(text.lines().count() < 40, "{text}");
+        for wanted in ["n0 and 49 more", "4000 more nodes", "4989 more like these", "rare on n4999"] {
+            assert!(text.contains(wanted), "{wanted} is not in:\n{text}");
+        }
+    }
+}

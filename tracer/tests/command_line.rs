@@ -1,0 +1,76 @@
+//! What the command does with no agent.
+
+use std::process::{Command, Stdio};
+
+use tracer_diagnose::report::Code;
+
+const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/v1/drop_rule.json");
+
+fn tracer(arguments: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tracer"));
+    command.env_clear().args(arguments);
+    command
+}
+
+fn printed(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+}
+
+#[test]
+fn findings_lists_every_code_and_takes_one_as_it_is_pasted() {
+    let list = printed(&mut tracer(&["findings"]));
+    assert!(Code::ALL.iter().all(|code| list.contains(&format!("  {code} "))), "{list}");
+    let one = printed(&mut tracer(&["findings", "error[Port-Closed]:"]));
+    assert!(one.starts_with("port-closed: ") && one.contains("usual fix: Dial"), "{one}");
+    let typo = printed(&mut tracer(&["findings", "port-clsoed"]));
+    assert!(typo.contains("nearest: port-closed"), "{typo}");
+}
+
+#[test]
+fn a_closed_pipe_is_quiet_and_keeps_the_status() {
+    for (arguments, status) in [
+        (&["findings"][..], 0),
+        (&["completions", "bash"], 0),
+        (&["--help"], 0),
+        (&["explain", "--from", SAMPLE, "-o", "markdown"], 1),
+    ] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let output = tracer(arguments).stdout(writer).stderr(Stdio::piped()).output().unwrap();
+        assert_eq!((output.status.code(), output.stderr), (Some(status), Vec::new()), "{arguments:?}");
+    }
+}
+
+#[test]
+fn no_color_wins_over_the_environment_and_the_flag_over_both() {
+    let is_coloured = |when, no_color| {
+        let mut command = tracer(&["explain", "--from", SAMPLE, "--color", when]);
+        printed(command.env("CLICOLOR_FORCE", "1").env("NO_COLOR", no_color)).contains('\x1b')
+    };
+    assert!(is_coloured("auto", "") && is_coloured("always", "1"));
+    assert!(!is_coloured("auto", "1") && !is_coloured("never", ""));
+}
+
+#[test]
+fn the_markdown_report_keeps_its_form() {
+    insta::assert_snapshot!(printed(&mut tracer(&["explain", "--from", SAMPLE, "-o", "markdown"])));
+}
+
+#[test]
+fn hostile_names_stay_inside_code_in_markdown() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let sample = std::fs::read_to_string(SAMPLE).unwrap();
+    std::fs::write(&file, sample.replace("ticket-208", r"\n```\n<img>").replace("node2", "<img>")).unwrap();
+    let page = printed(tracer(&["explain", "-o", "markdown", "--from"]).arg(file.path()));
+    assert!(page.contains("````text") && page.contains("on #60;img#62;"), "{page}");
+    let mut fence = None;
+    for line in page.lines() {
+        let ticks = line.len() - line.trim_start_matches('`').len();
+        match fence {
+            Some(length) => fence = (ticks < length).then_some(length),
+            None if ticks >= 3 => fence = Some(ticks),
+            None => assert!(line.split('`').step_by(2).all(|prose| !prose.contains('<')), "{line}"),
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! A release: the archive, the image, the plugin, and their checksums.
+
+use std::fs;
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use sha2::{Digest, Sha256};
+
+use crate::binary::{self, Arch};
+use crate::shell::{Run, command, root};
+use crate::tar_file::Tar;
+use crate::{archive, image, licences};
+
+const STEM: &str = concat!("tracer-", env!("CARGO_PKG_VERSION"));
+const PLUGIN: &str = "kubectl-tracer";
+/// Copied from the repository, to the same places.
+const SOURCES: [&str; 4] = ["README.md", "deploy/chart", "deploy/tracer.yaml", "docs"];
+const COMPLETIONS: [(&str, &str); 3] = [("bash", "tracer.bash"), ("fish", "tracer.fish"), ("zsh", "_tracer")];
+
+pub fn write(out: &Path, tag: &str, arch: Arch) -> Result<()> {
+    archive::tag_of(tag)?;
+    fs::create_dir_all(out).with_context(|| format!("cannot create {}", out.display()))?;
+    image::write(&out.join(format!("{STEM}-image-{arch}.tar")), tag, arch)?;
+
+    let name = format!("{STEM}-linux-{arch}");
+    let mut packed = GzEncoder::new(Vec::new(), Compression::default());
+    packed.write_all(&contents(&name, arch)?)?;
+    fs::write(out.join(format!("{name}.tar.gz")), packed.finish()?)?;
+    // By itself too, for machines that the binary does not run on.
+    fs::copy(root().join("deploy").join(PLUGIN), out.join(PLUGIN))?;
+    fs::set_permissions(out.join(PLUGIN), PermissionsExt::from_mode(0o755))?;
+
+    let sums = checksums(out)?;
+    fs::write(out.join("SHA256SUMS"), &sums)?;
+    eprint!("wrote to {}:\n{sums}", out.display());
+    Ok(())
+}
+
+fn contents(folder: &str, arch: Arch) -> Result<Vec<u8>> {
+    let mut tar = Tar::new();
+    let mut add = |path: &str, mode, content: &[u8]| tar.file(&format!("{folder}/{path}"), mode, content);
+    add("tracer", 0o755, &fs::read(binary::build(arch)?)?)?;
+    add(PLUGIN, 0o755, &fs::read(root().join("deploy").join(PLUGIN))?)?;
+    for (file, text) in licences::files(arch)? {
+        add(file, 0o644, text.as_bytes())?;
+    }
+    // Only a binary for this machine can be asked.
+    let native = binary::build(Arch::default())?;
+    for (shell, file) in COMPLETIONS {
+        let script = command(&native).args(["completions", shell]).read()?;
+        add(&format!("completions/{file}"), 0o644, script.as_bytes())?;
+    }
+    for source in SOURCES {
+        for file in files_under(root().join(source))? {
+            add(&file.strip_prefix(root())?.to_string_lossy(), 0o644, &fs::read(&file)?)?;
+        }
+    }
+    tar.finish()
+}
+
+fn files_under(path: PathBuf) -> Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path]);
+    }
+    let mut files = Vec::new();
+    for entry in path.read_dir()? {
+        files.extend(files_under(entry?.path())?);
+    }
+    files.sort();
+    Ok(files)
+}
+
+/// As `sha256sum -c` reads them. They cover what earlier runs wrote there for another processor.
+fn checksums(out: &Path) -> Result<String> {
+    let mut names = Vec::new();
+    for entry in out.read_dir()?.filter_map(Result::ok).filter(|entry| entry.path().is_file()) {
+        names.push(entry.file_name().to_string_lossy().into_owned());
+    }
+    names.retain(|name| name.starts_with(STEM) || name == PLUGIN);
+    names.sort();
+    let line = |name: &String| Ok(format!("{:x}  {name}\n", Sha256::digest(fs::read(out.join(name))?)));
+    names.iter().map(line).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sha256sum_accepts_the_checksums_of_the_release_alone() {
+        let out = tempfile::tempdir().unwrap();
+        fs::create_dir(out.path().join(format!("{STEM}-unpacked"))).unwrap();
+        for name in [&format!("{STEM}-a.tar"), PLUGIN, "notes"] {
+            fs::write(out.path().join(name), name).unwrap();
+        }
+        fs::write(out.path().join("SHA256SUMS"), checksums(out.path()).unwrap()).unwrap();
+        let checked = command("sha256sum").current_dir(&out).args(["-c", "SHA256SUMS"]).read().unwrap();
+        assert_eq!(checked.lines().count(), 2, "{checked}");
+    }
+}
