@@ -156,6 +156,10 @@ impl Cluster {
         Ok(self.index(&[Feed::Nodes])?.nodes.iter().take(count).cloned().collect())
     }
 
+    pub fn node_count(&self) -> usize {
+        self.state.index().nodes.iter().count()
+    }
+
     pub fn node_names(&self) -> Result<Vec<String>> {
         Ok(self.index(&[Feed::Nodes])?.nodes.iter().map(|node| node.name.clone()).collect())
     }

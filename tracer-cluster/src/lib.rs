@@ -26,4 +26,5 @@ mod workload;
 pub use cluster::{Cluster, Options};
 pub use error::{Error, Result};
 pub use health::Lapse;
+pub use watch::up_to;
 pub use workload::owners;

@@ -18,7 +18,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
 use tracer_evidence::Timestamp;
-use tracer_evidence::cluster::Node;
+use tracer_evidence::cluster::{Name, Node};
 
 use crate::cluster::State;
 use crate::error::Result;
@@ -116,7 +116,11 @@ impl NodeWatch {
                 WatchEvent::Deleted(table) => {
                     let Some(outline) = table.outline() else { return Ok(false) };
                     self.joining.remove(&outline.name);
-                    state.index_mut().nodes.remove(&outline.name);
+                    core::Node::delete(
+                        &mut state.index_mut(),
+                        &Name::new("", outline.name),
+                        Some(Timestamp::now()),
+                    );
                     table.metadata.resource_version.unwrap_or_default()
                 }
                 WatchEvent::Bookmark(bookmark) => bookmark.metadata.resource_version,

@@ -10,7 +10,7 @@ use tracer_evidence::cluster::{Holder, Lookup};
 use tracer_evidence::host::Route;
 use tracer_evidence::place::{Place, Who};
 use tracer_evidence::question::Question;
-use tracer_evidence::request::{Answer, Ask, GetRoute, Locate, Request, WhoHolds};
+use tracer_evidence::request::{Ask, GetRoute, Locate, Request, WhoHolds};
 use tracer_evidence::snapshot::{Entry, Snapshot};
 
 use crate::findings::over_time::hindsight::Hindsight;

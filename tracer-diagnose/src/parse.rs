@@ -95,7 +95,13 @@ pub fn src(text: &str, namespace: &str) -> Result<Src, Invalid> {
 /// What `explain` takes as its only argument.
 pub fn target(text: &str, namespace: &str) -> Result<Src, Invalid> {
     read_src(text.trim(), namespace).map_err(|problem| {
-        let problem = if text.contains(':') { "it has a port, so name a client before it" } else { problem };
+        let problem = match text.to_ascii_lowercase().split('/').collect::<Vec<_>>()[..] {
+            _ if text.contains(':') => "it has a port, so name a client before it",
+            [_, kind, _] if route_kind(kind).is_some() => {
+                "name a client before a route, or ask about its Service"
+            }
+            _ => problem,
+        };
         // A URL may hold a password.
         invalid("TARGET", text.rsplit('@').next().unwrap_or(text), problem, TARGET_FORMS)
     })

@@ -126,6 +126,10 @@ pub(crate) fn describe(change: &Change) -> String {
                 EndpointState::Gone => format!("{object} lost its endpoint {who}{place}"),
             }
         }
+        What::Routed { by, leads_here: true } => format!("{} began to send to {object}", name(by)),
+        What::Routed { by, leads_here: false } => format!("{} stopped sending to {object}", name(by)),
+        What::ServerEnded { code } => format!("the server in {object} ended with code {code}"),
+        What::LastRefusal { port } => format!("{object} refused its last connection on port {port}"),
         What::Ready => format!("{object} became ready"),
         What::NotReady(None) => format!("{object} was not ready"),
         What::NotReady(Some(why)) => format!("{object} was not ready ({why})"),

@@ -1,24 +1,27 @@
-//! Keeps docs/findings.md equal to the list of codes.
+//! Keeps docs/findings.md equal to the text of `tracer findings`.
 
 use std::{env, fs};
 
-use tracer_diagnose::report::Code;
+use tracer_diagnose::guide::{Entry, TOPICS, Topic};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/findings.md");
 const HEAD: &str = "\
 # Findings
 
 Each finding has a code that never changes, for `tracer tail --code` and for scripts. The report itself names the
-objects involved and gives the fix. This page is generated from `tracer-diagnose/src/findings/code.rs`.
-
-| Code | Cause |
-|---|---|
+objects involved and gives the fix. This page is generated from the text that `tracer findings` prints.
 ";
+
+fn section(Topic { title, entries }: &Topic) -> String {
+    let row =
+        |Entry { code, names, fix }: &Entry| format!("| `{code}` | {} | {names} | {fix} |\n", code.summary());
+    let rows: String = entries.iter().map(row).collect();
+    format!("\n## {title}\n\n| Code | Cause | It names | Usual fix |\n|---|---|---|---|\n{rows}")
+}
 
 #[test]
 fn the_page_of_findings_is_current() {
-    let rows: String = Code::ALL.iter().map(|code| format!("| `{code}` | {} |\n", code.summary())).collect();
-    let page = format!("{HEAD}{rows}");
+    let page = HEAD.to_owned() + &TOPICS.iter().map(section).collect::<String>();
     if env::var_os("UPDATE_DOCS").is_some() {
         fs::write(PAGE, &page).unwrap();
     }

@@ -26,6 +26,8 @@ pub struct Attachments {
     hooks: Hooks,
     /// The interfaces whose qdisc a killed agent added. It is taken over, since a change of qdisc can lose packets.
     inherited: Vec<u32>,
+    /// The first update sweeps, so that a mere trial of the programs leaves a running agent's filters alone.
+    has_swept: bool,
     has_tcx: bool,
     ebpf: Ebpf,
     _claim: Option<UnixDatagram>,
@@ -52,11 +54,22 @@ impl Attachments {
         let has_tcx =
             !mask.tcx && KernelVersion::current().is_ok_and(|version| version >= KernelVersion::new(6, 6, 0));
         let _claim = leftovers::claim().ok();
-        Self { attached: HashMap::new(), hooks, inherited: inherit(), has_tcx, ebpf, _claim }
+        Self {
+            attached: HashMap::new(),
+            hooks,
+            inherited: Vec::new(),
+            has_swept: false,
+            has_tcx,
+            ebpf,
+            _claim,
+        }
     }
 
     /// Attaches to these links and to no others. Gives the names of those left alone, by the reason.
     pub fn update(&mut self, links: &[Link]) -> BTreeMap<String, Vec<String>> {
+        if !std::mem::replace(&mut self.has_swept, true) {
+            self.inherited = inherit();
+        }
         let links = if self.hooks == Hooks::Tracepoints { &[] } else { links };
         self.attached.retain(|&ifindex, _| links.iter().any(|link| link.index == ifindex));
         let mut left_alone = BTreeMap::<_, Vec<_>>::new();

@@ -63,7 +63,8 @@ impl Losses {
             }
             let overflowed = account.overflowed.saturating_sub(before.overflowed);
             if overflowed > 0 {
-                self.add(origin, "found the ring buffer full".into(), overflowed, now);
+                let fate = format!("from {} found the ring buffer full", roster.describe(slot));
+                self.add(origin, fate, overflowed, now);
             }
         }
         self.recent.retain(|_, (_, last)| now < *last + MEMORY_NANOS);
@@ -74,7 +75,7 @@ impl Losses {
         self.untold.drain().map(|(origin, (count, _))| (origin, count)).collect()
     }
 
-    /// Each as a clause, such as `12 found the ring buffer full`.
+    /// Each as a clause, such as `12 from pod shop/api found the ring buffer full`.
     pub fn recent(&self) -> Vec<String> {
         // Only the first few are shown. A full buffer can cost any pod a report, so that comes first.
         let mut all: Vec<_> = self.recent.iter().collect();

@@ -67,7 +67,7 @@ mod tests {
     use super::*;
 
     fn source(number: usize) -> IpAddr {
-        Ipv6Addr::from_bits(number as u128).into()
+        std::net::Ipv6Addr::from_bits(number as u128).into()
     }
 
     #[test]

@@ -3,13 +3,11 @@
 use tracer_diagnose::report::Verdict;
 use tracer_diagnose::words::quote;
 use tracer_evidence::cluster::{Lookup, Name, Pod};
+use tracer_evidence::question::Src;
 use tracer_evidence::request::Answer;
 use tracer_evidence::snapshot::Snapshot;
 
 use crate::event::Event;
-
-/// A CronJob's Job ends in its time, in minutes since 1970.
-const MIN_SCHEDULE_DIGITS: usize = 8;
 
 impl Event {
     /// Notes the workloads of its pods, as its evidence has them.
@@ -36,6 +34,11 @@ impl Event {
         let pod = || parties.backend_pod.as_ref().map(|pod| path("pod", pod));
         let node = || self.dialled().starts_with("node/").then(|| self.dialled().to_owned());
         service.or_else(|| parties.backend_workload.clone()).or_else(pod).or_else(node)
+    }
+
+    /// The server, or else the host as it was dialled.
+    pub fn destination(&self) -> String {
+        self.server().unwrap_or_else(|| self.dialled().to_owned())
     }
 
     /// What to give `tracer explain TARGET`.
@@ -86,13 +89,8 @@ fn pod_in(answer: &Answer) -> Option<&Pod> {
 }
 
 fn workload(pod: &Pod) -> Option<String> {
-    let workload = pod.workload.as_ref()?;
-    let is_time = |time: &str| time.len() >= MIN_SCHEDULE_DIGITS && time.bytes().all(|c| c.is_ascii_digit());
-    let (kind, name) = match workload.name.rsplit_once('-') {
-        Some((name, time)) if workload.kind == "Job" && is_time(time) => ("CronJob", name),
-        _ => (workload.kind.as_str(), workload.name.as_str()),
-    };
-    Some(path(short_kind(kind)?, &Name::new(&pod.name.namespace, name)))
+    let Src::Workload { kind, name } = tracer_cluster::owners(pod).next()? else { return None };
+    Some(path(short_kind(&kind)?, &name))
 }
 
 #[cfg(test)]

@@ -129,10 +129,12 @@ pub struct Filter {
 }
 
 impl Filter {
+    /// Refuses a code that does not exist.
+    pub fn check(&self) -> Result<()> {
+        self.codes.iter().try_for_each(|code| code_named(code).map(drop))
+    }
+
     pub fn admits(&self, event: &Event) -> bool {
-        fn passes<T>(wanted: &[T], is_met: impl Fn(&T) -> bool) -> bool {
-            wanted.is_empty() || wanted.iter().any(is_met)
-        }
         let Parties { src_pod, src_node, service, backend_pod, backend_node, backend_port, .. } =
             &event.parties;
         let pods = || src_pod.iter().chain(backend_pod);
@@ -149,6 +151,11 @@ impl Filter {
             && passes(&self.ports, |port| *port == event.flow.server.port() || Some(*port) == *backend_port)
             && passes(&self.codes, |code| code.eq_ignore_ascii_case(&event.code))
     }
+}
+
+/// Whether any of the wanted values is met, or none is wanted.
+pub fn passes<T>(wanted: &[T], is_met: impl Fn(&T) -> bool) -> bool {
+    wanted.is_empty() || wanted.iter().any(is_met)
 }
 
 /// The finding code that a user means, in any letter case.

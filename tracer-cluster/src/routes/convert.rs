@@ -1,5 +1,7 @@
 //! Cuts routes and Gateways down, and fills in the defaults that their APIs define.
 
+use std::net::IpAddr;
+
 use kube::api::DynamicObject;
 use serde_json::Value;
 use tracer_evidence::cluster::{Name, PortRef};
@@ -165,8 +167,15 @@ fn text(value: &Value) -> Option<String> {
     value.as_str().filter(|text| !text.is_empty()).map(str::to_owned)
 }
 
+/// On a laptop's cluster a controller may publish `localhost`, which in a pod means that pod.
 fn address(value: &Value) -> Option<String> {
-    value.as_str().filter(|text| !text.is_empty()).map(crate::index::canonical)
+    let is_loopback =
+        |host: &str| host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+    value
+        .as_str()
+        .filter(|text| !text.is_empty())
+        .map(crate::index::canonical)
+        .filter(|host| !is_loopback(host))
 }
 
 fn port(value: &Value) -> Option<u16> {

@@ -22,7 +22,7 @@ use crate::cluster::State;
 use crate::convert::name_of;
 use crate::error::{Error, Result};
 use crate::index::Index;
-use crate::watch::Backoff;
+use crate::watch::{Backoff, up_to};
 
 const PAGE_SIZE: u32 = 250;
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -30,7 +30,7 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_SILENCE: Duration = Duration::from_secs(90);
 const STEADY_AFTER: Duration = Duration::from_secs(10);
 /// A kind that is absent or forbidden is tried again this often, and whenever a question needs it.
-const RECHECK: Duration = Duration::from_mins(5);
+const RECHECK: Duration = Duration::from_mins(30);
 const MIN_RECHECK: Duration = Duration::from_millis(100);
 /// How long a question waits for that.
 const QUESTION_WAIT: Duration = Duration::from_secs(2);
@@ -138,7 +138,7 @@ pub async fn run(state: Arc<State>, kind: Kind) {
                 let is_absent = matches!(error, Error::Failed { .. });
                 feed.status.send_replace(if is_absent { Status::Absent } else { Status::Failed(error) });
                 sleep(MIN_RECHECK).await;
-                timeout(RECHECK, feed.wanted.notified()).await.ok();
+                timeout(RECHECK + up_to(RECHECK), feed.wanted.notified()).await.ok();
                 continue;
             }
             Err(error) => {

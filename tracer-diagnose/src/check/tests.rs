@@ -44,6 +44,7 @@ fn summary(members: &[Member], fails: impl Fn(&Trial) -> Option<(Verdict, Findin
         let (verdict, cause) = fails(trial).unzip();
         let report = Report {
             schema: SCHEMA,
+            backends: Vec::new(),
             time: Timestamp::UNIX_EPOCH,
             src: String::new(),
             dst: String::new(),

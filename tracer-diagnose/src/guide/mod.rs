@@ -6,11 +6,12 @@ mod rules;
 mod services;
 mod tables;
 mod time;
+mod web;
 
 use crate::report::Code;
 
 pub const TOPICS: &[Topic] =
-    &[services::TOPIC, rules::TOPIC, path::TOPIC, tables::TOPIC, time::TOPIC, dns::TOPIC];
+    &[services::TOPIC, rules::TOPIC, path::TOPIC, tables::TOPIC, time::TOPIC, web::TOPIC, dns::TOPIC];
 
 pub struct Topic {
     pub title: &'static str,

@@ -47,6 +47,9 @@ pub const TOPIC: Topic = topic! {
     PacketDropped:
         "The kernel's reason in plain words, and where it dropped the packet."
         "It depends on that reason."
+    FailureStorm:
+        "The client, and how many of its failures were only counted."
+        "Look for a scan or a flood, and ask `tracer explain` about one destination."
     CauseUnknown:
         "How far the connection got, and what could not be seen."
         "Mend the report's blind spots, and ask `tracer explain` with a probe."

@@ -5,6 +5,21 @@ pub const TOPIC: Topic = topic! {
     BackendExitedEarly:
         "The pod, and how long traffic still came."
         "Give the pod a `preStop` sleep that covers the gap, and a longer grace period."
+    BackendNotListeningYet:
+        "The pod, the gap, and the missing readiness probe."
+        "Give the container a readiness probe on that port."
+    BackendCrashed:
+        "The pod, and why its server ended."
+        "Read the container's last log. After OOMKilled, raise its memory limit."
+    IdleConnectionClosed:
+        "The server's idle time."
+        "Keep the client's idle timeout below it."
+    LoadBalancerLagging:
+        "The change, the lag, and the answer of the health-check node port."
+        "Keep the old pods serving until the balancer has caught up."
+    ClosedWithoutReply:
+        "The client, the port and its `appProtocol`."
+        "Have the client speak the port's protocol, or use a TCP or gRPC health check."
     ConnectionReset:
         "The server."
         "Read the server's log, and keep clients' idle timeout below the server's."

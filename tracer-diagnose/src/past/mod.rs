@@ -14,7 +14,7 @@ mod tests;
 
 use tracer_evidence::change::Object;
 use tracer_evidence::history::{Concerns, Scope, Window};
-use tracer_evidence::question::{Pair, Src};
+use tracer_evidence::question::{Dst, Pair, Src};
 use tracer_evidence::request::ReadClock;
 
 use self::changes::{Noted, add};
@@ -28,7 +28,9 @@ use crate::words::printable;
 
 /// `None` for a question about the present, and where only the first release's records can answer.
 pub fn of_pair(inquiry: &Inquiry, pair: &Pair) -> Step<Option<Report>> {
-    let Some(window) = pair.method.window() else { return Ok(None) };
+    // Nothing is on record by route. The walk along it names the Services to ask about.
+    let window = pair.method.window().filter(|_| !matches!(pair.dst, Dst::Route { .. }));
+    let Some(window) = window else { return Ok(None) };
     let may_fall_back = window.until.is_none();
     if may_fall_back && inquiry.ask_why(&inquiry.question.node, ReadClock { round: 0 })?.is_err() {
         return Ok(None);
@@ -42,6 +44,13 @@ pub fn of_pair(inquiry: &Inquiry, pair: &Pair) -> Step<Option<Report>> {
         }
         require(inquiry, &named, &recalled)?;
         inquiry.blind_spot("no failure of this pair is on record for that time".to_owned());
+        if recalled.has_mute_list {
+            inquiry.blind_spot("failures that the mute list silences are not recorded".to_owned());
+        }
+        if pair.url.is_some() {
+            inquiry
+                .blind_spot("a proxy's own calls are on record by their Service, not by the URL".to_owned());
+        }
     }
     let ends = (pair.src.to_string(), pair.dst.to_string());
     tell(inquiry, ends, &named, &recalled, window, Grouping::ByPath).map(Some)
@@ -59,6 +68,7 @@ pub fn of_target(inquiry: &Inquiry, target: &Src, window: Window) -> Step<Report
     if recalled.runs.is_empty() && recalled.is_complete {
         report.verdict = Verdict::Ok;
         report.not_tested = ["calls that nobody made", "TLS", "HTTP"].map(str::to_owned).into();
+        report.not_tested.extend(recalled.has_mute_list.then(|| "muted calls".to_owned()));
     }
     report.past.iter_mut().for_each(|past| past.target = Some(printable(&target.to_string())));
     Ok(report)

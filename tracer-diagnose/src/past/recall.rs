@@ -1,6 +1,5 @@
 //! Collects the nodes' failures within a window, on one clock.
 
-use jiff::SignedDuration;
 use tracer_evidence::history::{Episode, Scope, Span, Why, Window};
 use tracer_evidence::question::Src;
 use tracer_evidence::request::RecallFailures;
@@ -21,8 +20,6 @@ pub struct Run<'a> {
     /// By the asker's clock.
     pub span: Span,
     pub witness: String,
-    /// How far that node's clock is ahead.
-    pub ahead: SignedDuration,
 }
 
 #[derive(Default)]
@@ -34,6 +31,7 @@ pub struct Recalled<'a> {
     /// Whether no failure can be missing.
     pub is_complete: bool,
     pub has_old_agents: bool,
+    pub has_mute_list: bool,
 }
 
 pub fn recall<'a>(inquiry: &Inquiry<'a>, nodes: &Nodes, scope: &Scope, window: Window) -> Step<Recalled<'a>> {
@@ -61,12 +59,12 @@ pub fn recall<'a>(inquiry: &Inquiry<'a>, nodes: &Nodes, scope: &Scope, window: W
         let own = recollection.gaps.iter().filter(|gap| matters(&gap.why));
         gaps.extend(own.map(|gap| (node.as_str(), gap, ahead)));
         left_out = left_out.saturating_add(recollection.left_out);
+        recalled.has_mute_list |= recollection.has_mute_list;
         recalled.known.extend(&recollection.known);
         let run = |episode: &'a Episode| Run {
             episode,
             span: episode.span.shifted(-ahead),
             witness: node.clone(),
-            ahead,
         };
         recalled.runs.extend(recollection.episodes.iter().map(run));
         if !ahead.is_zero() {

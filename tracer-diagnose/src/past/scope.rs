@@ -93,6 +93,9 @@ fn other_addresses(inquiry: &Inquiry, pair: &Pair, host: &str, port: u16) -> Ste
                 }
             }
         }
+        (Err(_), Src::Outside) => inquiry.blind_spot(format!(
+            "calls from outside are on record by address or Service, and {host} may be neither; give one of those"
+        )),
         _ => {}
     }
     Ok(addresses)

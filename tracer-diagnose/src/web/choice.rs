@@ -65,7 +65,9 @@ impl<'a> Routed<'a> {
         let Some(entry) = entries.iter().chain(&detached).find(chosen).copied() else { return Ok(None) };
 
         // With no lookup, the listed address itself is what gets judged.
-        let is_reached = is_confirmed || (dialled.is_unresolved && !entry.addresses.is_empty());
+        let is_its_port = entry.parent.is_some() || INGRESS_PORTS.contains(&dialled.port);
+        let is_reached =
+            is_confirmed || (dialled.is_unresolved && is_its_port && !entry.addresses.is_empty());
         if !is_reached {
             inquiry.blind_spot(format!(
                 "{host}:{} is taken to lead to {}, which names that host; no address in its status confirms it",

@@ -3,7 +3,6 @@
 use tracer_evidence::cluster::Name;
 use tracer_evidence::ingress::{RouteKind, Routing, Rule, WebRoute};
 use tracer_evidence::net::Protocol;
-use tracer_evidence::question::Method;
 use tracer_evidence::request::GetWebRoute;
 
 use super::choice::Entry;
@@ -26,7 +25,7 @@ pub fn judge(walk: Walk, kind: RouteKind, name: &Name) -> Step<Vec<Judged>> {
     let Some(route) = routing.routes.first().filter(|route| !route.rules.is_empty()) else {
         return Err(Halt::Invalid(format!("{kind} {name} has no rule")));
     };
-    if matches!(pair.method, Method::Since(_)) {
+    if pair.method.window().is_some() {
         let backends = route.rules.iter().flat_map(|rule| &rule.backends);
         let services = words::list(backends.map(|it| format!("{}/svc/{}", it.name.namespace, it.name.name)));
         return Err(Halt::Invalid(format!(

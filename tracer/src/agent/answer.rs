@@ -215,7 +215,12 @@ impl Agent {
             Request::ListChanges(ask) => ask.answer(self.history.changes(&ask)),
             Request::RecallFailures(ask) => {
                 let blind = self.observer.as_ref().err().cloned();
-                ask.answer(Recollection { blind, ..self.history.recall(&ask.scope, ask.window) })
+                let has_mute_list = !self.failures.outlets.mute.is_empty();
+                ask.answer(Recollection {
+                    blind,
+                    has_mute_list,
+                    ..self.history.recall(&ask.scope, ask.window)
+                })
             }
             Request::RecallEvidence(ask) => ask.answer(self.history.evidence(ask.record)?),
             Request::RecallChanges(ask) => {

@@ -52,7 +52,10 @@ pub async fn preflight(socket: &Path) -> Vec<Source> {
         Err(error) => sources.push(source("kernel programs", Err(error))),
     }
     match Environment::try_parse_from(["agent"]) {
-        Ok(Environment { options }) => sources.extend(kubernetes(&options).await),
+        Ok(Environment { options }) => {
+            sources.push(source("settings", options.outlets.mute().map(drop)));
+            sources.extend(kubernetes(&options).await);
+        }
         Err(error) => {
             let error = error.to_string();
             let problem = error.lines().next().unwrap_or_default().trim_start_matches("error: ");

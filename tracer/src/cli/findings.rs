@@ -1,11 +1,11 @@
 //! `tracer findings`.
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use tracer_diagnose::guide::{self, Entry};
-use tracer_evidence::names;
 
 use super::Format;
+use crate::event::code_named;
 use crate::render;
 
 const EXAMPLES: &str = "\
@@ -34,11 +34,8 @@ pub fn run(args: Args) -> Result<()> {
 
 /// Also takes a code as it is pasted from a report, such as `error[firewall-rule]:`.
 fn find(text: &str) -> Result<&'static Entry> {
-    let code = text.split(['[', ']']).nth(1).unwrap_or(text).trim().to_ascii_lowercase().replace('_', "-");
-    guide::entries().find(|entry| entry.code.as_str() == code).ok_or_else(|| {
-        let nearest = names::nearest(&code, guide::entries().map(|entry| entry.code.to_string()));
-        anyhow!("there is no finding code {text}; nearest: {}", nearest.join(", "))
-    })
+    let code = code_named(&text.split(['[', ']']).nth(1).unwrap_or(text).trim().replace('_', "-"))?;
+    guide::entries().find(|entry| entry.code == code).with_context(|| format!("{code} has no description"))
 }
 
 fn as_json(entry: &Entry) -> Value {

@@ -10,8 +10,8 @@ mod socket;
 mod status;
 mod tail;
 mod tail_changes;
-mod window;
 mod top;
+mod window;
 
 use std::io::{self, Write};
 use std::path::PathBuf;

@@ -4,9 +4,8 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use tracer_diagnose::report::Code;
 use tracer_diagnose::words::printable;
-use tracer_evidence::{Timestamp, names};
+use tracer_evidence::Timestamp;
 
 use super::{Format, tail_changes, window};
 use crate::event::{Event, Filter};
@@ -37,12 +36,7 @@ pub struct Args {
 }
 
 pub async fn run(socket: &Path, args: Args) -> Result<()> {
-    let known = || Code::ALL.iter().map(Code::to_string);
-    if let Some(code) =
-        args.filter.codes.iter().find(|code| !known().any(|known| known.eq_ignore_ascii_case(code)))
-    {
-        bail!("there is no finding code {code}; nearest: {}", names::nearest(code, known()).join(", "));
-    }
+    args.filter.check()?;
     let is_timed = args.since.is_some() || args.until.is_some();
     let follow = !args.no_follow && args.until.is_none();
     let window = window::read(args.since.as_deref(), args.until.as_deref(), |_| Timestamp::UNIX_EPOCH)?;

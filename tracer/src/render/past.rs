@@ -1,22 +1,26 @@
 //! What a report on the past has besides: its window, who failed, and the timeline.
 
 use tracer_diagnose::report::{Report, Verdict};
-use tracer_diagnose::timeline::{Cause, Kind, Moment, Past, Tally, seconds, time_of_day};
+use tracer_diagnose::timeline::{Kind, Moment, Past, Tally, seconds, time_of_day};
 use tracer_diagnose::words::{count, list};
 
 use super::{BAD, BOLD, DIM, DOUBTFUL, GOOD, paint};
 
-/// For `explain` with one argument.
-pub fn headline(report: &Report, target: &str) -> String {
+/// Set for `explain` with one argument.
+pub fn target(report: &Report) -> Option<&str> {
+    report.past.as_ref()?.target.as_deref()
+}
+
+/// What follows the target in the headline.
+pub fn outcome(report: &Report) -> String {
     let failures = report.attempts.iter().fold(0, |sum, attempt| attempt.count.saturating_add(sum));
     let causes = report.past.as_ref().map_or(0, |past| past.causes.len());
-    let outcome = match report.verdict {
+    match report.verdict {
         Verdict::Ok => paint(GOOD, "had no failure"),
         _ if failures == 0 => paint(DOUBTFUL, "has no failure on record, but the record is incomplete"),
         _ if causes == 0 => paint(BAD, format!("had {}", count(failures, "failure"))),
         _ => paint(BAD, format!("had {} with {}", count(failures, "failure"), count(causes, "cause"))),
-    };
-    format!("{} {outcome}", paint(BOLD, target))
+    }
 }
 
 pub fn window(report: &Report, past: &Past) -> String {
@@ -25,10 +29,12 @@ pub fn window(report: &Report, past: &Past) -> String {
     paint(DIM, format!("from {} to {} ({length})", time(past.since), time(past.until)))
 }
 
-/// The lines that follow a finding's title.
-pub fn parties(cause: &Cause) -> [String; 2] {
+/// For a target, the lines that follow the title of the finding at this index.
+pub fn parties(report: &Report, finding: usize) -> Vec<String> {
+    let mut causes = report.past.iter().filter(|past| past.target.is_some()).flat_map(|past| &past.causes);
+    let Some(cause) = causes.find(|cause| cause.finding == finding) else { return Vec::new() };
     let names = |tallies: &[Tally]| list(tallies.iter().map(|it| format!("{} ×{}", it.name, it.count)));
-    [format!("  From {}.", names(&cause.clients)), format!("  To {}.", names(&cause.destinations))]
+    vec![format!("  From {}.", names(&cause.clients)), format!("  To {}.", names(&cause.destinations))]
 }
 
 pub fn timeline(report: &Report, past: &Past) -> Vec<String> {

@@ -6,28 +6,24 @@ use tracer_diagnose::words;
 use super::{BAD, BOLD, DIM, DOUBTFUL, GOOD, HELPFUL, paint, past, predicate, severity_style};
 
 pub fn report(report: &Report) -> String {
-    let pair = paint(BOLD, format!("{} → {}", report.src, report.dst));
-    let headline = match report.prediction {
-        Some(prediction) => {
-            format!("{pair} was not seen. By the rules, it {} (predicted)", predicate(prediction))
-        }
-        None => format!("{pair} {}", predicate(report.verdict)),
-    };
-    let target = report.past.as_ref().and_then(|past| past.target.as_ref());
+    let target = past::target(report);
     let mut paragraphs = match target {
-        Some(target) => vec![vec![past::headline(report, target)]],
-        None => vec![vec![headline], path(&report.path)],
+        Some(target) => vec![vec![format!("{} {}", paint(BOLD, target), past::outcome(report))]],
+        None => {
+            let pair = paint(BOLD, format!("{} → {}", report.src, report.dst));
+            vec![vec![format!("{pair} {}", outcome(report))], path(&report.path)]
+        }
     };
     paragraphs[0].extend(report.past.iter().map(|past| past::window(report, past)));
     if report.attempts.len() > 1 && target.is_none() {
         paragraphs.push(attempts(&report.attempts));
     }
     paragraphs.push(super::shares::shares(report));
-    let mut findings: Vec<_> = report.findings.iter().map(finding).collect();
-    for cause in report.past.iter().flat_map(|past| &past.causes).filter(|_| target.is_some()) {
-        findings[cause.finding].splice(1..1, past::parties(cause));
+    for (index, it) in report.findings.iter().enumerate() {
+        let mut lines = finding(it);
+        lines.splice(1..1, past::parties(report, index));
+        paragraphs.push(lines);
     }
-    paragraphs.extend(findings);
     paragraphs.extend(report.past.iter().map(|past| past::timeline(report, past)));
     let mut caveats: Vec<_> =
         report.blind_spots.iter().map(|spot| format!("{} {spot}", paint(DOUBTFUL, "blind spot:"))).collect();
@@ -37,6 +33,22 @@ pub fn report(report: &Report) -> String {
     paragraphs.push(caveats);
     paragraphs.retain(|lines| !lines.is_empty());
     paragraphs.iter().map(|lines| lines.join("\n") + "\n").collect::<Vec<_>>().join("\n")
+}
+
+/// What follows the pair in the headline.
+pub(super) fn outcome(report: &Report) -> String {
+    match report.prediction {
+        Some(prediction) => format!("was not seen. By the rules, it {} (predicted)", predicate(prediction)),
+        None => predicate(report.verdict),
+    }
+}
+
+pub(super) fn tally(attempt: &Attempt) -> String {
+    let count = match attempt.basis {
+        Basis::Predicted => "predicted".to_owned(),
+        _ => words::count(attempt.count, "attempt"),
+    };
+    format!("{} ({count})", predicate(attempt.verdict))
 }
 
 fn width<'a>(texts: impl Iterator<Item = &'a str>) -> usize {
@@ -71,14 +83,11 @@ fn attempts(attempts: &[Attempt]) -> Vec<String> {
         })
         .collect();
     let pair_width = width(pairs.iter().map(String::as_str));
-    let lines = attempts.iter().zip(&pairs).map(|(attempt, pair)| {
-        let tally = match attempt.basis {
-            Basis::Predicted => "predicted".to_owned(),
-            _ => words::count(attempt.count, "attempt"),
-        };
-        format!("  {pair:pair_width$}  {} ({tally})", predicate(attempt.verdict))
-    });
-    lines.collect()
+    attempts
+        .iter()
+        .zip(&pairs)
+        .map(|(attempt, pair)| format!("  {pair:pair_width$}  {}", tally(attempt)))
+        .collect()
 }
 
 pub(super) fn finding(finding: &Finding) -> Vec<String> {

@@ -98,8 +98,9 @@ impl Agent {
     async fn ask_owner(self: &Arc<Self>, line: &[String], request: &Request) -> Reply {
         let ahead = line.iter().position(|node| *node == self.node).map_or(line, |place| &line[..place]);
         match self.ask_first(ahead, request, false).await {
-            Some(reply) => reply,
-            None => Session::new(self).answer(request.clone()).await,
+            Some(reply @ Ok(_)) => reply,
+            // The owner's own way to the API server may be what is broken.
+            _ => Session::new(self).answer(request.clone()).await,
         }
     }
 

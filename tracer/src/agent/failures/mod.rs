@@ -10,7 +10,7 @@ mod routine;
 mod stalls;
 mod storm;
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ use tokio::sync::{Semaphore, broadcast, mpsc};
 use tokio::time::{Instant, sleep_until};
 use tracer_evidence::Timestamp;
 use tracer_evidence::net::Flow;
-use tracer_evidence::packet::{Attempt, Ending, Failure};
+use tracer_evidence::packet::{Attempt, Ending, Failure, Origin};
 use tracer_evidence::probe::{Outcome, Probe};
 use tracer_evidence::request::ListAttempts;
 use tracer_evidence::snapshot::Snapshot;
@@ -28,7 +28,7 @@ use tracer_observe::Observer;
 
 use self::fold::Folder;
 use super::history::History;
-use super::outlets::{Loss, Outlets};
+use super::outlets::Outlets;
 use super::{Agent, lock};
 use crate::event::Event;
 use crate::protocol::Feed;
@@ -51,6 +51,8 @@ pub struct Failures {
     live: broadcast::Sender<Feed>,
     notices: mpsc::Sender<Failure>,
     probes: Mutex<VecDeque<(Probe, Instant)>>,
+    /// The counts that wait for each origin's next `failure-storm`.
+    storms: Mutex<HashMap<Origin, u64>>,
 }
 
 /// Who saw a failure.
@@ -64,7 +66,10 @@ impl Failures {
     pub fn new(outlets: Outlets, history: Arc<History>) -> (Self, mpsc::Receiver<Failure>) {
         let (notices, received) = mpsc::channel(NOTICE_QUEUE);
         let live = broadcast::Sender::new(LIVE_QUEUE);
-        (Self { outlets, history, live, notices, probes: Mutex::default() }, received)
+        (
+            Self { outlets, history, live, notices, probes: Mutex::default(), storms: Mutex::default() },
+            received,
+        )
     }
 
     /// Puts an event on record, and tells each `tail` and outlet. A muted one is only a note for `tail --all`.
@@ -171,9 +176,7 @@ pub async fn run(
         }
         let unreported = || agent.observer().map(Observer::unreported).unwrap_or_default();
         for storm in folder.sweep(Instant::now(), unreported) {
-            Loss::Undiagnosed.add(storm.count);
-            agent.history.note_undiagnosed();
-            tokio::spawn(Arc::clone(&agent).report_storm(storm));
+            agent.note_storm(storm);
         }
     }
 }

@@ -9,8 +9,10 @@ use tracer_evidence::host::Role;
 use tracer_evidence::net::{Direction, Flow};
 use tracer_evidence::packet::{Attempt, Ending, Event as Seen, Failure, Origin, Segment};
 use tracer_evidence::question::Subject;
+use tracer_evidence::request::{Ask, WhoHolds};
 
 use super::{Agent, Witness, stalls};
+use crate::agent::answer::Session;
 use crate::agent::outlets::Loss;
 use crate::event::Event;
 use crate::protocol::{Call, Feed};
@@ -53,13 +55,16 @@ impl Agent {
     }
 
     /// The other node that an attempt came from.
-    async fn clients_node(&self, attempt: &Attempt) -> Option<String> {
+    async fn clients_node(self: &Arc<Self>, attempt: &Attempt) -> Option<String> {
         let Origin::Remote { .. } = attempt.origin else { return None };
         let (cluster, client) = (self.cluster.as_ref()?, attempt.flow.client.ip());
         let holder = match cluster.holder_cached(client, 0).ok()? {
             cached if cached.node_name().is_some() => cached,
             // Where pods' addresses ignore nodes' ranges, only the API server knows.
-            _ => cluster.holder(client, 0).await.ok()?,
+            _ => {
+                let request = WhoHolds { address: client, port: 0 }.into();
+                WhoHolds::unwrap(&self.answer_sparingly(&Session::new(self), &request).await.ok()?)?.clone()
+            }
         };
         holder.node_name().filter(|node| *node != self.node).map(str::to_owned)
     }

@@ -2,20 +2,48 @@
 
 use std::sync::Arc;
 
+use tokio::sync::Semaphore;
 use tracer_diagnose::report::{Basis, Code, SCHEMA, Severity, Verdict};
 use tracer_evidence::Timestamp;
-use tracer_evidence::packet::Origin;
+use tracer_evidence::packet::{Attempt, Failure, Origin};
 use tracer_evidence::question::Subject;
 
 use super::fold::Storm;
-use super::{Agent, DIAGNOSES};
+use crate::agent::outlets::Loss;
+use crate::agent::{Agent, lock};
 use crate::event::{Event, Parties};
+use crate::protocol::Feed;
+
+/// Apart from those of single failures, so that a storm delays no other pod's.
+static DIAGNOSES: Semaphore = Semaphore::const_new(4);
 
 impl Agent {
-    pub(super) async fn report_storm(self: Arc<Self>, Storm { example, count }: Storm) {
+    /// An origin has one line in the making at a time, and later counts join it.
+    pub(super) fn note_storm(self: &Arc<Self>, Storm { example, count }: Storm) {
+        let mut waiting = lock(&self.failures.storms);
+        if !waiting.contains_key(&example.origin) {
+            tokio::spawn(Arc::clone(self).report_storm(example.clone()));
+        }
+        let total = waiting.entry(example.origin).or_default();
+        *total = total.saturating_add(count);
+    }
+
+    async fn report_storm(self: Arc<Self>, example: Attempt) {
         let _turn = DIAGNOSES.acquire().await;
         let snapshot = self.gather(Subject::Failure(example.clone())).await;
+        let count = lock(&self.failures.storms).remove(&example.origin).unwrap_or_default();
         let report = tracer_diagnose::diagnose(&snapshot).ok();
+        // A pod whose failures are muted is muted however many they are. An uplink stands for many clients.
+        let failure = Failure { attempt: example.clone(), count, drop: None };
+        let diagnosed = report.clone().and_then(|report| Event::of(report, &failure, &self.node));
+        if let (Origin::Local(_), Some(event)) = (&example.origin, diagnosed)
+            && let Some(note) = self.failures.outlets.mute.silence(&event.with_workloads(&snapshot), &example)
+        {
+            self.failures.live.send(Feed::Event(Box::new(note))).ok();
+            return;
+        }
+        Loss::Undiagnosed.add(count);
+        self.history.note_undiagnosed();
         let evidence = report.iter().filter_map(|report| {
             let (src, dst, title) = (&report.src, &report.dst, &report.findings.first()?.title);
             Some(format!("Another of that time, from {src} to {dst}: {title}."))

@@ -45,7 +45,7 @@ impl History {
         gaps.retain(|gap| match &gap.why {
             _ if !ask.window.overlaps(gap.from, gap.to) => false,
             Why::Evicted(Owner::Object(object)) => is_asked(object),
-            why => *why == Why::MissedChanges,
+            why => matches!(why, Why::MissedChanges | Why::Various),
         });
         Chronicle { changes: records.iter().filter_map(Record::change).collect(), left_out, gaps }
     }

@@ -119,7 +119,7 @@ impl History {
             }
         }
         let left_out = keep_fairly(&mut episodes);
-        Recollection { episodes, left_out, gaps, known: self.known(scope), blind: None }
+        Recollection { episodes, left_out, gaps, known: self.known(scope), ..Recollection::default() }
     }
 
     fn known(&self, scope: &Scope) -> Vec<Src> {

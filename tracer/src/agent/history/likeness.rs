@@ -2,7 +2,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use tracer_diagnose::report::first_quote;
+use tracer_diagnose::report::{Code, first_quote};
 use tracer_evidence::question::Src;
 
 use super::frame::Detail;
@@ -25,6 +25,11 @@ fn steady_title(event: &Event) -> String {
 /// The same for failures that one record, with one snapshot, can stand for.
 pub fn kind(event: &Event) -> u64 {
     let mut hasher = DefaultHasher::new();
+    if event.code == Code::FailureStorm.as_str() {
+        // Its flow and evidence are those of ever new examples.
+        (&event.src, &event.code).hash(&mut hasher);
+        return hasher.finish();
+    }
     (&event.src, &event.dst, event.flow.server, &event.parties.backend_pod).hash(&mut hasher);
     (event.verdict.to_string(), &event.code, steady_title(event), first_quote(&event.evidence))
         .hash(&mut hasher);

@@ -38,6 +38,12 @@ pub struct Options {
     mute: Option<String>,
 }
 
+impl Options {
+    pub fn mute(&self) -> Result<Mute> {
+        Mute::new(self.mute.as_deref().unwrap_or_default())
+    }
+}
+
 pub struct Outlets {
     pub mute: Mute,
     pub metrics: Metrics,
@@ -48,7 +54,7 @@ pub struct Outlets {
 impl Outlets {
     pub fn new(options: Options, has_cluster: bool) -> Result<Self> {
         Ok(Self {
-            mute: Mute::new(options.mute.as_deref().unwrap_or_default())?,
+            mute: options.mute()?,
             metrics: Metrics::new(options.metrics_port),
             events: Events::new(options.events && has_cluster),
             log: Log::new(Pipe::new(std::io::stdout())?),

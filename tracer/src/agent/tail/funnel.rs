@@ -97,6 +97,8 @@ fn join(known: &mut Event, other: Event) {
     let (known, other) = (&mut known.parties, other.parties);
     shared(&mut known.src_pod, other.src_pod);
     shared(&mut known.src_node, other.src_node);
+    shared(&mut known.src_workload, other.src_workload);
+    shared(&mut known.backend_workload, other.backend_workload);
     shared(&mut known.service, other.service);
     shared(&mut known.backend_pod, other.backend_pod);
     shared(&mut known.backend_node, other.backend_node);

@@ -66,7 +66,7 @@ impl Causes {
     /// An event from the record has its age. It may stand for a long time, so it adds to no rate.
     pub fn add(&mut self, event: Event, now: u64, age: Option<i64>) {
         let key = Key {
-            destination: event.server().unwrap_or_else(|| event.dialled().to_owned()),
+            destination: event.destination(),
             code: event.code.clone(),
             quote: first_quote(&event.evidence).cloned(),
         };

@@ -22,7 +22,7 @@ use tracer_evidence::Timestamp;
 
 use self::screen::Screen;
 use self::view::View;
-use crate::event::{Filter, code_named};
+use crate::event::Filter;
 use crate::protocol::{Command, Subscription};
 
 /// Causes this recent are listed from the start.
@@ -36,17 +36,22 @@ pub struct Args {
 }
 
 pub async fn run(socket: &Path, args: Args) -> Result<()> {
-    args.filter.codes.iter().try_for_each(|code| code_named(code).map(drop))?;
+    args.filter.check()?;
     ensure!(
         std::io::stdin().is_terminal() && std::io::stdout().is_terminal(),
         "top needs a terminal; run `kubectl exec -it -n tracer ds/tracer -- tracer top`, or use `tracer tail`"
     );
-    let subscription =
-        Subscription { filter: args.filter, since: Some(Timestamp::now() - LOOK_BACK), follow: true };
+    let subscription = Subscription {
+        filter: args.filter,
+        since: Some(Timestamp::now() - LOOK_BACK),
+        follow: true,
+        ..Subscription::default()
+    };
     let mut channel = super::send(socket, &Command::Tail(subscription)).await?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut view = View::new(std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()));
+    let mut view =
+        View::new(anstream::AutoStream::choice(&std::io::stdout()) != anstream::ColorChoice::Never);
     let (mut screen, mut inputs) = Screen::open().context("cannot set up the terminal")?;
     let (start, mut redraw) = (Instant::now(), interval(REDRAW));
     redraw.set_missed_tick_behavior(MissedTickBehavior::Delay);

@@ -22,7 +22,7 @@ pub fn fenced(language: &str, body: &str) -> String {
 pub fn prose(text: &str) -> String {
     let text = text.trim();
     let parts: Vec<_> = text.split('`').collect();
-    let is_paired = parts.len() % 2 == 1;
+    let is_paired = parts.len() % 2 == 1 && !text.contains("``");
     if !is_paired {
         return words(text);
     }
@@ -77,6 +77,7 @@ mod tests {
             "`<b>` `@all` `[a](b)` `https://a.test` `*x*`"
         );
         assert_eq!(prose("1. a`<b>"), "`1.` `` a`<b> ``");
+        assert!(!prose("x` www``.a.test `y").contains("www.a"));
         assert_eq!(fenced("", "a\n```\nb"), "````\na\n```\nb\n````");
     }
 

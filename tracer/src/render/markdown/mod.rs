@@ -4,27 +4,42 @@ mod diagram;
 mod escape;
 
 use anstream::adapter::strip_str;
-use tracer_diagnose::report::{Attempt, Basis, Finding, Hop, Report, Verdict};
+use tracer_diagnose::report::{Attempt, Basis, Finding, Hop, Report};
 use tracer_diagnose::words;
 
 use self::escape::{code, fenced, prose};
+use super::past;
+use super::report::{outcome, tally};
+use super::shares::shares;
 
 pub fn markdown(report: &Report) -> String {
-    let pair = format!("{} → {}", code(&report.src), code(&report.dst));
-    let outcome = match report.prediction {
-        Some(prediction) => format!("was not seen. By the rules, it {} (predicted)", predicate(prediction)),
-        None => predicate(report.verdict),
+    let target = past::target(report);
+    let headline = match target {
+        Some(target) => format!("{} {}", code(target), plain(&past::outcome(report))),
+        None => format!("{} → {} {}", code(&report.src), code(&report.dst), plain(&outcome(report))),
     };
-    let time = report.time.strftime("%Y-%m-%d %H:%M:%S UTC");
-    let mut blocks = vec![format!("## {pair} {outcome}"), format!("Explained by tracer at {time}.")];
-    blocks.extend(report.findings.iter().flat_map(finding));
-    if !report.path.is_empty() {
+    let window =
+        report.past.iter().map(|past| format!(", for the time {}", plain(&past::window(report, past))));
+    let (time, window) = (report.time.strftime("%Y-%m-%d %H:%M:%S UTC"), String::from_iter(window));
+    let mut blocks = vec![format!("## {headline}"), format!("Explained by tracer at {time}{window}.")];
+    for (index, it) in report.findings.iter().enumerate() {
+        let mut own = finding(it);
+        own.splice(1..1, past::parties(report, index).iter().map(|line| prose(line)));
+        blocks.extend(own);
+    }
+    if !report.path.is_empty() && target.is_none() {
         blocks.push("### Path".to_owned());
         blocks.push(fenced("mermaid", &diagram::flowchart(&report.path)));
         blocks.push(list(report.path.iter().map(hop)));
     }
-    if report.attempts.len() > 1 {
+    if report.attempts.len() > 1 && target.is_none() {
         blocks.extend(["### Attempts".to_owned(), list(report.attempts.iter().map(attempt))]);
+    }
+    let timeline = report.past.iter().flat_map(|past| past::timeline(report, past)).collect();
+    for (title, lines) in [("Failures for each backend", shares(report)), ("Timeline", timeline)] {
+        if let [_heading, rows @ ..] = &lines[..] {
+            blocks.extend([format!("### {title}"), fenced("text", &plain(&rows.join("\n")))]);
+        }
     }
     if !report.blind_spots.is_empty() {
         blocks.extend(["### Blind spots".to_owned(), list(report.blind_spots.iter().map(|it| prose(it)))]);
@@ -35,8 +50,8 @@ pub fn markdown(report: &Report) -> String {
     blocks.join("\n\n") + "\n"
 }
 
-fn predicate(verdict: Verdict) -> String {
-    strip_str(&super::predicate(verdict)).to_string()
+fn plain(painted: &str) -> String {
+    strip_str(painted).to_string()
 }
 
 fn list(items: impl Iterator<Item = String>) -> String {
@@ -49,11 +64,7 @@ fn hop(hop: &Hop) -> String {
 
 fn attempt(attempt: &Attempt) -> String {
     let backend = attempt.backend.as_ref().map(|it| format!(" → {}", code(it))).unwrap_or_default();
-    let tally = match attempt.basis {
-        Basis::Predicted => "predicted".to_owned(),
-        _ => words::count(attempt.count, "attempt"),
-    };
-    format!("{}{backend} {} ({tally})", code(&attempt.src), predicate(attempt.verdict))
+    format!("{}{backend} {}", code(&attempt.src), plain(&tally(attempt)))
 }
 
 fn finding(finding: &Finding) -> Vec<String> {

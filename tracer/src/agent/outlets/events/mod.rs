@@ -5,13 +5,12 @@
 mod folds;
 mod wording;
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use tokio::time::{Instant, sleep};
-use tracer_cluster::Cluster;
+use tracer_cluster::{Cluster, up_to};
 use tracer_evidence::packet::Source;
 use tracer_evidence::request::TellOwner;
 use tracing::{debug, warn};
@@ -75,8 +74,8 @@ pub async fn tell_owners(agent: &Arc<Agent>) {
     loop {
         queue.ready().await;
         // A random part of the pause comes first, since all nodes may see a fault at the same moment.
-        let spacing = spacing(cluster.nodes().map_or(0, |nodes| nodes.len()));
-        let before = spacing.mul_f64(RandomState::new().hash_one(()) as f64 / u64::MAX as f64);
+        let spacing = spacing(cluster.node_count());
+        let before = up_to(spacing);
         sleep(before).await;
         if let Some(told) = queue.take() {
             tell(agent, cluster, told).await;
@@ -92,7 +91,8 @@ async fn tell(agent: &Arc<Agent>, cluster: &Cluster, told: TellOwner) {
             Err(why) => debug!("{owner} takes no Event: {why}"),
         }
     }
-    Loss::Event.add(told.count);
+    // As when only a few nodes have agents. The spacing still bounds the writes.
+    agent.failures.outlets.events.take(told).ok();
 }
 
 pub async fn write(agent: &Agent) {

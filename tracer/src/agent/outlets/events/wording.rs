@@ -35,7 +35,7 @@ fn destination(event: &Event) -> String {
     if event.is_lookup() && (!event.code.starts_with("dns-") || of_resolver.contains(&event.code.as_str())) {
         return event.flow.server.to_string();
     }
-    event.server().unwrap_or_else(|| event.dialled().to_owned())
+    event.destination()
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicU64;
 use std::time::Instant;
 
-use prometheus_client::encoding::text::encode_registry;
+use prometheus_client::encoding::prometheus_text::encode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -74,16 +74,6 @@ pub fn of(agent: &Agent) -> String {
     page.gauges("build_info", "The agent's release", [(label("version", env!("CARGO_PKG_VERSION")), 1)]);
 
     let mut text = String::new();
-    encode_registry(&mut text, &page.0).ok();
-    in_prometheus_format(text)
-}
-
-/// The library writes OpenMetrics. In the older format, which every scraper reads, a counter's comments
-/// have the name of its samples.
-fn in_prometheus_format(mut text: String) -> String {
-    let counter = |line: &str| Some(line.strip_prefix("# TYPE ")?.strip_suffix(" counter")?.to_owned());
-    for name in text.lines().filter_map(counter).collect::<Vec<_>>() {
-        text = text.replace(&format!(" {name} "), &format!(" {name}_total "));
-    }
+    encode(&mut text, &page.0).ok();
     text
 }

@@ -33,6 +33,10 @@ impl Mute {
         Ok(Self { rules: parse::rules(text)?, count: Counter::default(), kept: Mutex::default() })
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.rules.is_empty()
+    }
+
     /// If a rule silences the event, the note that `tail --all` shows in its place.
     pub fn silence(&self, event: &Event, attempt: &Attempt) -> Option<Event> {
         let rule = self.rules.iter().find(|rule| rule.matches(event))?;

@@ -8,7 +8,7 @@ use tracer_evidence::dns::is_within;
 use tracer_evidence::net::Flow;
 
 use crate::ends::path;
-use crate::event::Event;
+use crate::event::{Event, passes};
 
 /// A failure must match each key that has values, by any one of them.
 #[derive(Debug, Default)]
@@ -33,16 +33,16 @@ pub enum Peer {
     Domain(String),
 }
 
-fn passes<T>(wanted: &[T], is_met: impl Fn(&T) -> bool) -> bool {
-    wanted.is_empty() || wanted.iter().any(is_met)
-}
-
 impl Rule {
     pub fn matches(&self, event: &Event) -> bool {
         let parties = &event.parties;
         let objects = || parties.src_pod.iter().chain(&parties.service).chain(&parties.backend_pod);
         let ports = || parties.backend_port.into_iter().chain([event.flow.server.port()]);
-        passes(&self.codes, |code| code.as_str() == event.code)
+        // A storm's flow is only that of one example.
+        let needs_flow =
+            !self.ports.is_empty() || self.peers.iter().any(|peer| matches!(peer, Peer::Range(_)));
+        !(needs_flow && event.code == Code::FailureStorm.as_str())
+            && passes(&self.codes, |code| code.as_str() == event.code)
             && passes(&self.namespaces, |namespace| objects().any(|name| name.namespace == *namespace))
             && passes(&self.ports, |range| ports().any(|port| range.contains(&port)))
             && passes(&self.peers, |peer| peer.takes_part_in(event))
