@@ -133,6 +133,37 @@ fn a_switch_behind_a_balancer_that_talks_to_pods() -> Result<()> {
 
 #[test]
 #[ignore = "needs root"]
+fn a_switch_of_an_ingress_backend_is_blamed_only_once_no_route_leads_to_the_pod() -> Result<()> {
+    let s = web::scenario()?;
+    if !s.has_tracer() {
+        return Ok(());
+    }
+    let mut kubelet = s.kubelet();
+    web::deployment(&s, "blue", NODE2, "--linger 5")?;
+    let blue = s.pod(&kubelet.roll_out("blue")?[0])?.address.v4;
+    let backend =
+        |name: &str| json!({"defaultBackend": {"service": {"name": name, "port": {"number": 7100}}}});
+    s.service("blue", json!({}))?;
+    s.create("ingresses", "shop", backend("blue"))?;
+    s.create("ingresses", "preview", backend("blue"))?;
+    s.settle()?;
+    web::route_to_pods(&s)?;
+    let call = s.call("outside", &format!("{blue}:7180"));
+    let mut after_switching = |ingress: &str| {
+        s.patch(&format!("ingresses/{ingress}"), json!({"spec": backend("green")}))?;
+        kubelet.run_for(Duration::from_millis(1500))?;
+        s.on(OUTSIDE, &format!("{WEB} call --host {blue} --port 7180 --count 1"))?;
+        call.explain()
+    };
+    success().without("load-balancer-lagging").check(&after_switching("preview")?)?;
+    let report = after_switching("shop")?;
+    let lagging = report.finding("load-balancer-lagging").with_context(|| format!("{:#}", report.json))?;
+    ensure!(strings(lagging).contains("/shop stopped sending to Service"), "{lagging:#}");
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root"]
 fn an_http1_health_check_of_a_grpc_port() -> Result<()> {
     let s = web::scenario()?;
     let pod = s.start(Pod::new("orders-0", NODE2, &format!("{WEB} grpc-server --port 7180")))?;

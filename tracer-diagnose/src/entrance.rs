@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use tracer_evidence::Timestamp;
 use tracer_evidence::cluster::{Node, Service};
+use tracer_evidence::history::shift;
 use tracer_evidence::net::Protocol;
 use tracer_evidence::packet::{Attempt, Origin};
 use tracer_evidence::question::{Method, Subject};
@@ -44,7 +45,7 @@ pub fn node_ports(
     };
     let doors: Vec<_> = nodes(inquiry)?.iter().filter_map(door).collect();
     let past = since(inquiry);
-    let since = past.unwrap_or(inquiry.question.at.saturating_sub(WINDOW).unwrap_or(inquiry.question.at));
+    let since = past.unwrap_or(shift(inquiry.question.at, -WINDOW));
     let lists = together(doors.iter().map(|(node, server)| {
         inquiry.ask(client.node.as_ref().unwrap_or(node), ListAttempts { protocol, server: *server, since })
     }))?;

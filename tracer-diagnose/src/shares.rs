@@ -4,6 +4,7 @@ use serde::Serialize;
 use tracer_evidence::Timestamp;
 use tracer_evidence::change::{Change, EndpointState, Object, What};
 use tracer_evidence::cluster::Name;
+use tracer_evidence::history::shift;
 use tracer_evidence::request::ListChanges;
 
 use crate::attempts::traffic::WINDOW;
@@ -33,7 +34,7 @@ pub fn of(inquiry: &Inquiry, report: &Report) -> Step<Vec<BackendShare>> {
         return Ok(Vec::new());
     }
     let service = report.attempts.iter().find_map(|attempt| attempt.service.clone());
-    let since = report.time.saturating_sub(WINDOW * NEW_FOR_MINUTES).unwrap_or(report.time);
+    let since = shift(report.time, -WINDOW * NEW_FOR_MINUTES);
     let request = ListChanges { objects: Vec::from_iter(service.map(Object::Service)), since };
     // A snapshot from before there were shares lacks this answer, and keeps the report that it had.
     let Ok(changes) = inquiry.ask_why(&inquiry.question.node, request)? else { return Ok(Vec::new()) };

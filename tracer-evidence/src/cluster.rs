@@ -166,6 +166,14 @@ pub struct Service {
     pub changed: Option<Timestamp>,
 }
 
+impl Service {
+    pub fn selects(&self, pod: &Pod) -> bool {
+        pod.name.namespace == self.name.namespace
+            && !self.selector.is_empty()
+            && self.selector.iter().all(|(key, value)| pod.labels.get(key) == Some(value))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ServicePort {
     /// Empty if it has none.

@@ -38,7 +38,16 @@ impl Index {
         let old = self.routes.routes.remove(&key);
         self.changes.note(now, object.clone(), changes::between(old.as_ref(), new.as_ref(), edits));
         let kept: BTreeSet<_> = new.iter().flat_map(services).collect();
-        for service in old.iter().flat_map(services).filter(|service| !kept.contains(service)) {
+        let had: BTreeSet<_> = old.iter().flat_map(services).collect();
+        // A first list has no time, and would make this search quadratic.
+        for service in had.symmetric_difference(&kept).filter(|_| now.is_some()) {
+            let leads_here = kept.contains(service);
+            if leads_here || self.routes.routes.values().flat_map(services).all(|other| other != *service) {
+                let what = What::Routed { by: object.clone(), leads_here };
+                self.changes.note(now, Object::Service((*service).clone()), [what]);
+            }
+        }
+        for service in had.difference(&kept).copied() {
             let pair = (service.clone(), object.clone());
             if now.is_some() && !self.routes.former.contains(&pair) {
                 self.routes.former.truncate(MAX_FORMER - 1);

@@ -1,6 +1,7 @@
 //! Judges what the applications themselves sent.
 
 use jiff::SignedDuration;
+use tracer_evidence::history::shift;
 use tracer_evidence::net::Protocol;
 use tracer_evidence::packet::{Attempt, Ending, Event, Origin, Segment};
 use tracer_evidence::request::ListAttempts;
@@ -38,7 +39,7 @@ pub fn entry_nodes(predictor: Predictor) -> Step<Vec<String>> {
 pub fn recent<'a>(predictor: Predictor<'_, 'a>) -> Step<Vec<(String, &'a Attempt)>> {
     let Predictor { inquiry, client, target } = predictor;
     let now = inquiry.question.at;
-    let since = now.saturating_sub(WINDOW).unwrap_or(now);
+    let since = shift(now, -WINDOW);
     let nodes = entry_nodes(predictor)?;
     let request = ListAttempts { protocol: target.protocol, server: target.address, since };
     let lists = together(nodes.iter().map(|node| inquiry.ask(node, request.clone())))?;

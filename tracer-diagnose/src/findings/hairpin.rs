@@ -2,7 +2,7 @@
 
 use tracer_evidence::net::Direction;
 
-use super::{Case, service_selector};
+use super::{Case};
 use crate::inquiry::Step;
 use crate::report::{Code, Finding, Severity};
 use crate::words::quote;
@@ -50,7 +50,7 @@ pub fn note(case: Case, causes: &[Finding]) -> Option<Finding> {
             Code::CauseUnknown | Code::PacketDropped | Code::HairpinDisabled | Code::HairpinNotMasqueraded
         )
     });
-    if !service_selector::selects(service, pod) || !is_settled {
+    if !service.selects(pod) || !is_settled {
         return None;
     }
     let why = if !case.journey.is_translated() {

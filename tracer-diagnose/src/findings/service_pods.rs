@@ -28,8 +28,7 @@ pub fn cause(inquiry: &Inquiry, service: &Service, port: Option<&ServicePort>) -
     if service.selector.is_empty() {
         return Ok(Some(service_selector::missing(service, &pods)));
     }
-    let selected: Vec<_> =
-        pods.iter().copied().filter(|pod| service_selector::selects(service, pod)).collect();
+    let selected: Vec<_> = pods.iter().copied().filter(|pod| service.selects(pod)).collect();
     if selected.is_empty() && listed.truncated {
         inquiry.blind_spot(format!(
             "namespace {} has too many pods to check the selector against all",

@@ -10,11 +10,6 @@ use crate::words::{kubectl, labels, list, quote};
 /// How alike a pod's labels must be to a selector, from 0 to 1, for the pod to look meant.
 const MIN_LIKENESS: f64 = 0.5;
 
-pub fn selects(service: &Service, pod: &Pod) -> bool {
-    let is_near = pod.name.namespace == service.name.namespace;
-    is_near && !service.selector.is_empty() && differences(&service.selector, pod).is_empty()
-}
-
 fn set_selector(service: &Service, selector: &Labels) -> String {
     let patch = json!([{"op": "add", "path": "/spec/selector", "value": selector}]);
     format!("{} --type=json -p {}", kubectl("patch service", &service.name), quote(&patch.to_string()))

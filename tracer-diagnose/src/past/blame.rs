@@ -31,6 +31,13 @@ pub fn change<'c>(finding: &Finding, run: &Run, changes: &'c [Noted]) -> Option<
         _ => None,
     };
     let has_left = |change: &Change| endpoint(change).is_some_and(|state| state != EndpointState::Ready);
+    // A new pod is first listed as not ready too, so one that ended is the likelier cause.
+    let latest_to_leave = |fits: &dyn Fn(&Change) -> bool| {
+        let has_ended =
+            |change: &Change| has_left(change) && endpoint(change) != Some(EndpointState::NotReady);
+        latest(&|change| has_ended(change) && fits(change))
+            .or_else(|| latest(&|change| has_left(change) && fits(change)))
+    };
     let has_stopped = |change: &Change| {
         of_backend(change) && matches!(change.what, What::ListenerClosed(_) | What::Exited { .. })
     };
@@ -47,16 +54,17 @@ pub fn change<'c>(finding: &Finding, run: &Run, changes: &'c [Noted]) -> Option<
             let is_since = |change: &Change| healthy.is_none_or(|healthy| change.at >= healthy.change.at);
             let is_edit = |change: &Change| matches!(change.what, What::Selector { .. } | What::Created);
             latest(&|change| is_since(change) && of_service(change) && is_edit(change))
-                .or_else(|| latest(&|change| is_since(change) && has_left(change)))
+                .or_else(|| latest_to_leave(&is_since))
         }
         Code::ServicePortNotExposed | Code::ServiceProtocolMismatch | Code::ServiceNamedPortMissing => {
             latest(&|change| edits(change, "its ports"))
         }
         Code::ServiceSourceRangeBlocked => latest(&|change| edits(change, "SourceRanges")),
-        Code::ServiceNoLocalEndpoints => latest(&|change| {
-            let is_here = matches!(&change.what, What::Endpoint { node, .. } if *node == finding.node);
-            edits(change, "to Local") || (is_here && has_left(change))
-        }),
+        Code::ServiceNoLocalEndpoints => {
+            let is_here = |change: &Change| matches!(&change.what, What::Endpoint { node, .. } if *node == finding.node);
+            let both = [latest(&|change| edits(change, "to Local")), latest_to_leave(&is_here)];
+            both.into_iter().flatten().max_by_key(|noted| noted.change.at)
+        }
         Code::ServiceRulesStale | Code::AddressUnowned | Code::ConntrackStaleUdp => latest(&|change| {
             has_left(change)
                 && matches!(&change.what, What::Endpoint { address, .. } if names(finding, &address.to_string()))
@@ -69,6 +77,18 @@ pub fn change<'c>(finding: &Finding, run: &Run, changes: &'c [Noted]) -> Option<
             _ => false,
         }),
         Code::BackendExitedEarly => latest(&|change| of_backend(change) && change.what == What::Terminating),
+        Code::BackendCrashed => latest(&has_stopped),
+        Code::BackendNotListeningYet => {
+            latest(&|change| of_backend(change) && matches!(change.what, What::Started { .. }))
+        }
+        Code::LoadBalancerLagging => {
+            let is_switch = |change: &Change| {
+                matches!(change.what, What::Selector { .. } | What::Routed { leads_here: false, .. })
+                    && matches!(&change.object, Object::Service(name) if names(finding, &name.to_string()))
+            };
+            latest(&is_switch)
+                .or_else(|| latest(&|change| of_backend(change) && change.what == What::Terminating))
+        }
         Code::ListenerLoopbackOnly | Code::ListenerWrongAddress => latest(&|change| {
             endpoint(change) == Some(EndpointState::Ready)
                 && matches!(&change.what, What::Endpoint { pod: joined, .. } if pod.is_some() && *joined == pod)

@@ -61,11 +61,8 @@ pub fn recall<'a>(inquiry: &Inquiry<'a>, nodes: &Nodes, scope: &Scope, window: W
         left_out = left_out.saturating_add(recollection.left_out);
         recalled.has_mute_list |= recollection.has_mute_list;
         recalled.known.extend(&recollection.known);
-        let run = |episode: &'a Episode| Run {
-            episode,
-            span: episode.span.shifted(-ahead),
-            witness: node.clone(),
-        };
+        let run =
+            |episode: &'a Episode| Run { episode, span: episode.span.shifted(-ahead), witness: node.clone() };
         recalled.runs.extend(recollection.episodes.iter().map(run));
         if !ahead.is_zero() {
             let ahead_ms = ahead.as_millis().try_into().unwrap_or_default();

@@ -3,6 +3,7 @@
 use jiff::SignedDuration;
 use tracer_evidence::Timestamp;
 use tracer_evidence::change::{Change, EndpointState, Object, What};
+use tracer_evidence::history::shift;
 use tracer_evidence::life::HealthCheck;
 use tracer_evidence::question::{Method, Subject};
 use tracer_evidence::request::{GetHealthCheck, ListChanges};
@@ -31,7 +32,7 @@ pub fn weigh(case: Case, findings: &mut Vec<Finding>) -> Step<()> {
     }
     let is_direct = case.target.service.is_none() && !case.journey.is_translated();
     let Some(story) = (if is_direct { Story::of(case)? } else { None }) else { return Ok(()) };
-    let Some(departure) = switch::departure(story.all_changes(), story.at) else { return Ok(()) };
+    let Some(departure) = switch::departure(&story) else { return Ok(()) };
     let lag = story.until().duration_since(departure.at);
     if lag > LONGEST_LAG {
         return Ok(());
@@ -75,7 +76,7 @@ fn drained_node(case: Case) -> Step<Option<Finding>> {
         return Ok(None);
     };
     let Some(at) = story::arrival(case).filter(|_| service.external_traffic_local) else { return Ok(None) };
-    let since = at.saturating_sub(LONGEST_LAG).unwrap_or(at);
+    let since = shift(at, -LONGEST_LAG);
     let request = ListChanges { objects: vec![Object::Service(service.name.clone())], since };
     let Ok(changes) = inquiry.ask_why(node, request)? else { return Ok(None) };
     let Some(Change { at: drained, what: What::Endpoint { address, pod, .. }, .. }) =
@@ -99,6 +100,9 @@ fn drained_node(case: Case) -> Step<Option<Finding>> {
         },
     };
     let lag = at.duration_since(*drained) + inquiry.hindsight.lasted;
+    if lag > LONGEST_LAG {
+        return Ok(None);
+    }
     let last = pod.as_ref().map_or(address.to_string(), ToString::to_string);
     let title =
         format!("the balancer still sends Service {} to {node}, whose last pod has left", service.name);

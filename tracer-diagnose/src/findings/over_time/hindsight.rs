@@ -2,6 +2,7 @@
 
 use jiff::SignedDuration;
 use tracer_evidence::change::{Change, Object};
+use tracer_evidence::history::shift;
 use tracer_evidence::request::{Answer, ListChanges};
 use tracer_evidence::snapshot::Snapshot;
 
@@ -26,7 +27,7 @@ impl Hindsight {
             _ => None,
         });
         let Some((node, life)) = life else { return Ok(Self { lasted, changes: Vec::new() }) };
-        let since = life.now.saturating_sub(NOTED_WITHIN).unwrap_or(life.now);
+        let since = shift(life.now, -NOTED_WITHIN);
         let changes = inquiry
             .ask_why(node, ListChanges { objects: vec![Object::Pod(life.pod.name.clone())], since })?;
         Ok(Self { lasted, changes: changes.cloned().unwrap_or_default() })

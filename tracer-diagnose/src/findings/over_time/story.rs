@@ -6,6 +6,7 @@ use jiff::SignedDuration;
 use tracer_evidence::Timestamp;
 use tracer_evidence::change::{Change, Object, What};
 use tracer_evidence::cluster::{Container, Pod};
+use tracer_evidence::history::shift;
 use tracer_evidence::life::Life;
 use tracer_evidence::net::Direction;
 use tracer_evidence::request::GetLife;
@@ -43,7 +44,11 @@ impl<'c, 'a: 'c> Story<'c, 'a> {
         let later = case.inquiry.hindsight.changes.iter();
         let later =
             later.filter(|change| matches!(&change.object, Object::Pod(name) if *name == life.pod.name));
-        // A StatefulSet's next pod has the same name.
+        // A StatefulSet's previous pod has the same name, and so has its next.
+        let is_birth =
+            |change: &&Change| matches!(change.object, Object::Pod(_)) && change.what == What::Created;
+        let born = life.changes.iter().find(is_birth);
+        let later = later.filter(|change| born.is_none_or(|born| change.at > born.at));
         let later = later.take_while(|change| change.what != What::Created || life.changes.contains(change));
         let mut changes: Vec<_> =
             life.changes.iter().chain(later.filter(|it| !life.changes.contains(it))).collect();
@@ -64,7 +69,7 @@ impl<'c, 'a: 'c> Story<'c, 'a> {
 
     /// The same, for a run of failures that began at `first`.
     pub fn until_from(&self, first: Timestamp) -> Timestamp {
-        let by_client = first.saturating_add(self.case.inquiry.hindsight.lasted).unwrap_or(first);
+        let by_client = shift(first, self.case.inquiry.hindsight.lasted);
         let is_reopening = |change: &Change| matches!(change.what, What::ListenerOpened(address) if self.is_served_by(address));
         let later = self.changes().filter(|change| change.at >= first).take_while(|it| !is_reopening(it));
         let refusals = later.filter(|change| change.what == What::LastRefusal { port: self.server.port() });

@@ -7,6 +7,7 @@ use jiff::SignedDuration;
 use tracer_evidence::Timestamp;
 use tracer_evidence::change::{Change, EndpointState, Object, What};
 use tracer_evidence::cluster::{Lookup, Service};
+use tracer_evidence::history::shift;
 use tracer_evidence::net::Protocol;
 use tracer_evidence::packet::Origin;
 use tracer_evidence::question::{Dst, Method, Pair, Src};
@@ -14,6 +15,7 @@ use tracer_evidence::request::{GetService, ListAttempts, ListChanges};
 
 use super::balancer::{LONGEST_LAG, SHORTEST_LAG};
 use super::remedy::{delay_for, seconds};
+use super::story::Story;
 use crate::attempts::traffic::WINDOW;
 use crate::inquiry::{Inquiry, Step, together};
 use crate::report::{Basis, Code, Finding, Severity};
@@ -25,6 +27,7 @@ const FOLLOWS_SELECTOR: SignedDuration = SignedDuration::from_secs(30);
 const MAX_PODS: usize = 8;
 
 /// The moment from which a pod should have got no more traffic.
+#[derive(Clone)]
 pub struct Departure {
     pub at: Timestamp,
     pub account: String,
@@ -57,8 +60,9 @@ fn as_switch(change: &Change) -> Option<Departure> {
     Some(Departure { at: change.at, account, is_switch: true })
 }
 
-/// The earliest that still held at `until`. `changes` are those of one pod and its Services, oldest first.
-pub fn departure(changes: &[&Change], until: Timestamp) -> Option<Departure> {
+/// When the pod went out of use, if every Service of that port had let go of it by the failure.
+pub fn departure(story: &Story) -> Option<Departure> {
+    let (changes, until) = (story.all_changes(), story.at);
     // For each Service, by its endpoints and by its routes.
     let mut held: BTreeMap<(&Object, bool), Departure> = BTreeMap::new();
     for (index, change) in changes.iter().enumerate().filter(|(_, change)| change.at <= until) {
@@ -85,7 +89,12 @@ pub fn departure(changes: &[&Change], until: Timestamp) -> Option<Departure> {
             _ => {}
         }
     }
-    held.into_values().min_by_key(|departure| departure.at)
+    let ports = story.life.ports.iter().filter(|port| port.number == story.server.port());
+    let each = ports.filter_map(|port| port.service.clone()).map(Object::Service).map(|service| {
+        let own = held.iter().filter(|((object, _), _)| **object == service);
+        own.map(|(_, departure)| departure).min_by_key(|departure| departure.at)
+    });
+    each.collect::<Option<Vec<_>>>()?.into_iter().max_by_key(|departure| departure.at).cloned()
 }
 
 /// Warns of balancers that have not followed the Service's last switch, though no packet need have failed.
@@ -96,7 +105,7 @@ pub fn unfollowed(inquiry: &Inquiry, pair: &Pair) -> Step<Vec<Finding>> {
         return Ok(Vec::new());
     };
     let (here, now) = (&inquiry.question.node, inquiry.question.at);
-    let since = now.saturating_sub(LONGEST_LAG).unwrap_or(now);
+    let since = shift(now, -LONGEST_LAG);
     let changes =
         inquiry.ask_why(here, ListChanges { objects: vec![Object::Service(name.clone())], since })?;
     let (Ok(changes), Ok(Lookup::Found(service))) =
@@ -159,7 +168,7 @@ fn callers(
     service: &Service,
     pods: &[(&str, IpAddr)],
 ) -> Step<BTreeMap<IpAddr, Timestamp>> {
-    let since = inquiry.question.at.saturating_sub(WINDOW).unwrap_or(inquiry.question.at);
+    let since = shift(inquiry.question.at, -WINDOW);
     let ports = service.endpoints.iter().take(1).flat_map(|endpoint| endpoint.ports.values());
     let asked =
         ports.flat_map(|port| pods.iter().take(MAX_PODS).map(|(node, address)| (*node, *address, *port)));

@@ -16,6 +16,7 @@ use tokio::sync::broadcast::error::RecvError;
 use tokio::time::{Instant, sleep, timeout_at};
 use tracer_evidence::Timestamp;
 use tracer_evidence::change::{Change, Object, What};
+use tracer_evidence::history::shift;
 use tracer_evidence::life::Life;
 use tracer_evidence::request::ListChanges;
 use tracing::warn;
@@ -94,7 +95,7 @@ impl Agent {
             backend = lock(&self.backends.roll).at(server).cloned();
         }
         let backend = backend?;
-        let since = now.saturating_sub(REMEMBERED).unwrap_or(now);
+        let since = shift(now, -REMEMBERED);
         let all = self.history.changes(&ListChanges { objects: backend.objects(), since });
         let mut changes = backend.own(all);
         let excess = changes.len().saturating_sub(MAX_CHANGES);

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use tracer_diagnose::parse;
 use tracer_evidence::cluster::{Holder, Lookup, Name, Pod, PortRef, Service};
 use tracer_evidence::question::{Dst, Src, Subject};
-use tracer_evidence::request::{Answer, Request};
+use tracer_evidence::request::{Answer, Ask, GetLife, Request};
 use tracer_evidence::snapshot::Snapshot;
 
 use crate::event::Event;
@@ -61,16 +61,19 @@ impl Ends {
 
         let is_selected = |pod: &&Pod| {
             let called = services(snapshot).find(|it| Some(&it.name) == parties.service.as_ref());
-            called.is_some_and(|called| selects(called, pod))
+            called.is_some_and(|called| called.selects(pod))
         };
         let unmet = pods.iter().copied().filter(|_| parties.backend_pod.is_none()).filter(is_selected);
-        for pod in pod(&parties.backend_pod).into_iter().chain(unmet.take(MAX_BEHIND)) {
+        // A backend that had gone by then is known only from its life.
+        let gone = answers(snapshot).filter_map(|answer| Some(&GetLife::unwrap(answer)?.as_ref()?.pod));
+        for pod in pod(&parties.backend_pod).into_iter().chain(gone).chain(unmet.take(MAX_BEHIND)) {
             ends.add_behind(tracer_cluster::owners(pod));
             ends.add_behind([Src::Pod(pod.name.clone())]);
         }
         ends.add_behind(parties.backend_pod.clone().map(Src::Pod));
         ends.add_behind(parties.service.as_ref().map(service));
-        ends.add_behind([Src::Address(event.flow.server.ip())]);
+        let met = pod(&parties.backend_pod).into_iter().flat_map(|pod| pod.addresses.iter().copied());
+        ends.add_behind(met.chain([event.flow.server.ip()]).map(Src::Address));
         let nodes = parties.src_node.iter().chain(&parties.backend_node).chain([&event.node]);
         ends.add_behind(nodes.cloned().map(Src::Node));
         ends
@@ -130,12 +133,6 @@ impl Ends {
         }
         self.add_behind(holder.headless.iter().map(|it| service(&it.name)));
     }
-}
-
-fn selects(service: &Service, pod: &Pod) -> bool {
-    pod.name.namespace == service.name.namespace
-        && !service.selector.is_empty()
-        && service.selector.iter().all(|(key, value)| pod.labels.get(key) == Some(value))
 }
 
 fn answers(snapshot: &Snapshot) -> impl Iterator<Item = &Answer> {

@@ -102,8 +102,8 @@ impl History {
                 continue;
             };
             let event = &detail.event;
-            // A note, such as the kubelet's probe of a starting pod, counts only if that very pair is asked about.
-            let counts = event.severity != Severity::Note || matches!(scope, Scope::Between { .. });
+            // What healthy clusters cause too counts only if that very pair is asked about.
+            let counts = event.severity == Severity::Error || matches!(scope, Scope::Between { .. });
             if !(counts && event.verdict.is_failure() && scope::admits(scope, &detail.ends)) {
                 continue;
             }
