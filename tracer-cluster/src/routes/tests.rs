@@ -30,6 +30,11 @@ fn a_switch_of_backend_names_both_services_and_both_find_the_route() {
     let told =
         "changed the backend of shop.test/ (Prefix) from Service shop/blue:80 to Service shop/green:80";
     assert_eq!(changes.try_recv().unwrap().what, What::Edited(told.to_owned()));
+    for (service, leads_here) in [("blue", false), ("green", true)] {
+        let (change, by) = (changes.try_recv().unwrap(), Object::Ingress(Name::new("shop", "web")));
+        assert_eq!(change.object, Object::Service(Name::new("shop", service)));
+        assert_eq!(change.what, What::Routed { by, leads_here });
+    }
     assert!(changes.is_empty());
     for (service, count) in [("blue", 1), ("green", 1), ("red", 0)] {
         let expected = vec![Object::Ingress(Name::new("shop", "web")); count];

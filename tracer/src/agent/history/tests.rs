@@ -81,10 +81,6 @@ fn counts(history: &History) -> [u64; 3] {
 #[test]
 fn format_1_stays_readable() {
     let (written, dir) = (filled(), tempdir().unwrap());
-    if !Path::new(SAMPLE).exists() {
-        fs::copy(written.path().join(disk::FILE), SAMPLE).unwrap();
-        panic!("the sample was missing, and has been written");
-    }
     fs::copy(SAMPLE, dir.path().join(disk::FILE)).unwrap();
     for dir in [dir, written] {
         let history = open(dir.path(), 100);
