@@ -9,7 +9,7 @@ extern crate self as tracer_host;
 pub mod rule_world;
 mod stand_ins;
 
-pub use stand_ins::{Error, roster};
+pub use stand_ins::{Error, event, roster};
 
 #[path = "../../tracer-host/src"]
 mod host {
@@ -61,3 +61,15 @@ mod rules {
     pub mod print;
 }
 pub use rules::{ages, decode, eval, model, owner, print};
+
+#[path = "../../tracer/src/agent/history"]
+pub mod history {
+    use crate::stand_ins::ends;
+
+    pub mod frame;
+    mod gaps;
+    pub mod load;
+    mod record;
+    pub mod store;
+    mod ticks;
+}

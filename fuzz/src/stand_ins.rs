@@ -5,6 +5,14 @@ pub enum Error {
     MixedFamilies,
 }
 
+pub mod ends {
+    pub type Ends = serde_json::Value;
+}
+
+pub mod event {
+    pub type Event = serde_json::Value;
+}
+
 pub mod files {
     /// A root in which every file has this text.
     pub struct Etc(pub String);

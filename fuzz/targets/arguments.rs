@@ -9,6 +9,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let errors = [
         parse::src(&text, "default").map(|src| src.to_string()).err(),
         parse::dst(&text, "default").map(|dst| dst.to_string()).err(),
+        parse::target(&text, "default").err(),
+        parse::url(&text, true).err(),
         parse::since(&text, Timestamp::UNIX_EPOCH).err(),
     ];
     for error in errors.into_iter().flatten() {

@@ -7,7 +7,7 @@ use crate::prelude::*;
 const RULE: &str = "FORWARD -p udp -m udp --dport 7304 -m comment --comment upgrade -j DROP";
 
 fn with_an_old_agent_on(node: Machine) -> Result<()> {
-    let Some(old) = variable_text("TRACER_OLD_BIN") else { return Ok(()) };
+    let old = variable_text("TRACER_OLD_BIN").context("set TRACER_OLD_BIN to an earlier release")?;
     let s = Scenario::healthy()?;
     s.use_agent(node, Path::new(&old), "")?;
     let server = s.pod("catalog-0")?.address.v4;

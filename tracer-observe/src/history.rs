@@ -48,9 +48,17 @@ impl History {
         records.push_back(record);
     }
 
-    pub fn has_drop_of(&self, failure: &Failure) -> bool {
-        let records = self.origins.get(&failure.attempt.origin);
-        records.is_some_and(|records| records.iter().any(|record| record.failure.drop == failure.drop))
+    /// Whether it has that failure's drop, which it then keeps from being the next to go.
+    pub fn renew_drop_of(&mut self, failure: &Failure) -> bool {
+        let Some(records) = self.origins.get_mut(&failure.attempt.origin) else { return false };
+        let Some(place) = records.iter().position(|record| record.failure.drop == failure.drop) else {
+            return false;
+        };
+        if records.len() >= RECORDS_PER_POD && place < RECORDS_PER_POD / 2 {
+            let record = records.remove(place);
+            records.extend(record);
+        }
+        true
     }
 
     pub fn expire(&mut self, now: u64) {

@@ -146,7 +146,7 @@ impl State {
     }
 
     pub fn recall(&mut self, failure: &Failure) {
-        if let Some(drop) = failure.drop.as_ref().filter(|_| !self.history.has_drop_of(failure)) {
+        if let Some(drop) = failure.drop.as_ref().filter(|_| !self.history.renew_drop_of(failure)) {
             let at = self.decoder.clock.monotonic_at(drop.at);
             // Its time serves as a key that no other record has.
             self.keep(Record { failure: failure.clone(), at, fold_key: at, folded: false });

@@ -1,11 +1,13 @@
 //! The benchmarks. Scenarios borrow their loads, and their view of a process.
 
+mod agents;
 pub mod bpf;
 mod fast_path;
 pub mod flood;
 mod idle;
 mod latency;
 pub mod loads;
+mod objects;
 pub mod process;
 pub mod rig;
 mod rivals;
@@ -27,9 +29,10 @@ pub struct Plan {
     pub tracer: PathBuf,
     pub pairs: u8,
     pub rival_pairs: u8,
+    pub agents: u8,
 }
 
-/// Those that need a cluster come last, since its agents stay, and their tracepoints fire for the whole kernel.
+/// Those that need the scenarios' cluster come last, since its agents stay, and their tracepoints fire for the whole kernel.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Row {
     /// iperf3 between pods
@@ -48,6 +51,10 @@ pub enum Row {
     FastPath,
     /// The agent's CPU in drop storms, and what it makes of them
     StormAgent,
+    /// One agent beside kube-proxy, with 5,000 Services and nodes
+    Objects,
+    /// One `tail` of many agents, with a Service that is broken for them all
+    Agents,
     /// How soon `explain` and `tail` answer
     Explain,
     /// A node with 110 pods and no traffic
@@ -72,6 +79,8 @@ impl Row {
         match self {
             Self::FastPath => Some(fast_path::measure),
             Self::StormAgent => Some(storm::measure),
+            Self::Objects => Some(objects::measure),
+            Self::Agents => Some(agents::measure),
             Self::Explain => Some(|_| latency::measure()),
             Self::Idle => Some(|_| idle::measure()),
             _ => None,

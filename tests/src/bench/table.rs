@@ -24,6 +24,10 @@ impl Line {
         Self { what: what.into(), tracer: tracer.into(), ..Self::default() }
     }
 
+    pub fn at_most(what: &str, figure: f64, most: f64, unit: &str) -> Self {
+        Self::new(what, format!("{figure:.1} {unit}")).goal(format!("{most} {unit}"), figure <= most)
+    }
+
     pub fn goal(self, words: impl Into<String>, is_met: bool) -> Self {
         Self { goal: Some((words.into(), is_met)), ..self }
     }

@@ -20,6 +20,9 @@ struct Args {
     /// The same for each of the other tools; 0 leaves them out
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(0..=99))]
     rival_pairs: u8,
+    /// How many agents the row `agents` starts. With TRACER_OLD_BIN, every fourth is that release
+    #[arg(long, default_value_t = 48, value_parser = clap::value_parser!(u8).range(4..=100))]
+    agents: u8,
     /// Only check the arguments
     #[arg(long, hide = true)]
     dry_run: bool,
@@ -30,12 +33,12 @@ struct Args {
 
 fn main() -> Result<ExitCode> {
     app::run_if_named();
-    let Args { check, pairs, rival_pairs, dry_run, rows } = Args::parse();
+    let Args { check, pairs, rival_pairs, agents, dry_run, rows } = Args::parse();
     if dry_run {
         return Ok(ExitCode::SUCCESS);
     }
     let tracer = settings::tracer_binary().context("TRACER_BIN is not set; run `cargo xtask bench`")?;
-    let table = bench::run(&bench::Plan { tracer, pairs, rival_pairs }, &rows);
+    let table = bench::run(&bench::Plan { tracer, pairs, rival_pairs, agents }, &rows);
     println!("{table}");
     Ok(ExitCode::from(u8::from(table.is_broken() || (check && table.misses_a_goal()))))
 }

@@ -2,7 +2,7 @@
 
 use tracer_evidence::net::Direction;
 
-use super::{Case};
+use super::Case;
 use crate::inquiry::Step;
 use crate::report::{Code, Finding, Severity};
 use crate::words::quote;

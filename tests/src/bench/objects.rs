@@ -6,11 +6,12 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use tracer_tests::cluster::crowd::Crowd;
-use tracer_tests::host::{Daemon, Host, KUBECONFIG};
-use tracer_tests::wait;
 
-use crate::Goals;
+use super::Plan;
+use super::table::Line;
+use crate::cluster::crowd::Crowd;
+use crate::host::{Daemon, Host, KUBECONFIG};
+use crate::wait;
 
 const POPULATE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/cluster/scale/populate.py");
 const SMALL: usize = 500;
@@ -35,8 +36,8 @@ struct Start {
     proxy: Daemon,
 }
 
-pub fn run(binary: &Path, goals: &mut Goals) -> Result<()> {
-    let mut crowd = Crowd::start()?;
+pub fn measure(plan: &Plan) -> Result<Vec<Line>> {
+    let (mut crowd, binary) = (Crowd::start()?, &plan.tracer);
     crowd.grow(2)?;
     crowd.members[PROXY].host.write("/run/lab/bin/nft", IDLE_NFT)?;
     crowd.members[PROXY].host.run("chmod +x /run/lab/bin/nft")?;
@@ -47,12 +48,6 @@ pub fn run(binary: &Path, goals: &mut Goals) -> Result<()> {
     crowd.members[PROXY].host.stop(&small.proxy)?;
     populate(&crowd, &format!("fill {SMALL} {LARGE}"))?;
     let large = start(&mut crowd, binary)?;
-    for (size, start) in [(SMALL, &small), (LARGE, &large)] {
-        goals.note(&format!("{size} Services, start: the agent's API traffic, MiB"), start.traffic[AGENT]);
-        goals.note(&format!("{size} Services, start: kube-proxy's, MiB"), start.traffic[PROXY]);
-        goals.note(&format!("{size} Services, start: the agent's RssAnon, MiB"), start.heap);
-        goals.note(&format!("{size} Services, start: the agent's processor time, s"), start.seconds);
-    }
 
     let before = quiet_traffic(&crowd)?;
     populate(&crowd, &format!("churn {LARGE}"))?;
@@ -63,20 +58,29 @@ pub fn run(binary: &Path, goals: &mut Goals) -> Result<()> {
         !agent.agent()?.output().contains("could not be resumed"),
         "the churn outran a watch; the machine is too busy"
     );
-    goals.note("5 minutes' churn: the agent's API traffic, MiB", churn[AGENT]);
-    goals.note("5 minutes' churn: kube-proxy's, MiB", churn[PROXY]);
-    goals.note("after it: the agent's RssAnon, MiB", agent.memory("RssAnon")?);
-    goals.at_most("the agent's peak of resident memory, MiB", agent.memory("VmHWM")?, 100.0);
-
     let both = [AGENT, PROXY].map(|who| large.traffic[who] + churn[who]);
-    goals.note("API traffic over kube-proxy's: start", large.traffic[AGENT] / large.traffic[PROXY]);
-    goals.note("API traffic over kube-proxy's: churn", churn[AGENT] / churn[PROXY]);
-    goals.at_most("API traffic over kube-proxy's: both", both[AGENT] / both[PROXY], 3.0);
-    let linear = (LARGE / SMALL) as f64;
-    goals.at_most("growth of API traffic", large.traffic[AGENT] / small.traffic[AGENT], linear);
-    goals.at_most("growth of RssAnon", large.heap / small.heap, linear);
-    goals.at_most("growth of processor time", large.seconds / small.seconds, linear);
-    Ok(())
+    let against = |[agent, proxy]: [f64; 2]| format!("{agent:.1} MiB against {proxy:.1}");
+    let growth = |what: &str, unit: &str, of: fn(&Start) -> f64| {
+        let what = format!("From {SMALL} to {LARGE} Services: {what}");
+        Line::at_most(&what, of(&large) / of(&small), (LARGE / SMALL) as f64, "times").note(format!(
+            "From {:.2} to {:.2} {unit}",
+            of(&small),
+            of(&large)
+        ))
+    };
+    Ok(vec![
+        Line::at_most(
+            "5,000 Services and nodes: peak of resident memory",
+            agent.memory("VmHWM")?,
+            100.0,
+            "MiB",
+        ),
+        Line::at_most("The same: API bytes over kube-proxy's", both[AGENT] / both[PROXY], 3.0, "times")
+            .note(format!("At the start {}; in 5 minutes' churn {}", against(large.traffic), against(churn))),
+        growth("API bytes", "MiB", |start| start.traffic[AGENT]),
+        growth("heap", "MiB", |start| start.heap),
+        growth("CPU time of the start", "s", |start| start.seconds),
+    ])
 }
 
 fn populate(crowd: &Crowd, arguments: &str) -> Result<()> {

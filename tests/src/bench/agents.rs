@@ -5,23 +5,22 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use tracer_tests::cluster::crowd::{BROKEN_SERVICE, Crowd, Member};
-use tracer_tests::scenario::Tail;
-use tracer_tests::wait;
 
-use crate::Goals;
+use super::Plan;
+use super::table::Line;
+use crate::cluster::crowd::{BROKEN_SERVICE, Crowd, Member};
+use crate::scenario::Tail;
+use crate::settings::variable_text;
+use crate::wait;
 
 /// Agents start this many at a time, and stop being added when they hold this much.
 const STEP: usize = 8;
 const MAX_MIB: f64 = 4096.0;
+/// Small, so that these few agents need as many levels as 5,000 do.
+const FAN_OUT: usize = 4;
 
-pub fn run(
-    binary: &Path,
-    older: Option<&Path>,
-    count: usize,
-    fan_out: usize,
-    goals: &mut Goals,
-) -> Result<()> {
+pub fn measure(plan: &Plan) -> Result<Vec<Line>> {
+    let (count, older) = (usize::from(plan.agents), variable_text("TRACER_OLD_BIN"));
     let mut crowd = Crowd::start()?;
     crowd.grow(count)?;
     crowd.break_service()?;
@@ -29,8 +28,8 @@ pub fn run(
     for first in (0..count).step_by(STEP) {
         let step = first..count.min(first + STEP);
         for place in step.clone() {
-            let binary = older.filter(|_| place % 4 == 2).unwrap_or(binary);
-            crowd.start_agent(place, binary, &format!("TRACER_FAN_OUT={fan_out}"))?;
+            let binary = older.as_ref().filter(|_| place % 4 == 2).map_or(plan.tracer.as_path(), Path::new);
+            crowd.start_agent(place, binary, &format!("TRACER_FAN_OUT={FAN_OUT}"))?;
         }
         for member in &crowd.members[step] {
             member.await_agent()?;
@@ -38,21 +37,16 @@ pub fn run(
         }
         ensure!(memory < MAX_MIB, "the agents hold {memory:.0} MiB; start fewer");
     }
-    goals.note("agents", count as f64);
-    goals.note("their own memory, MiB", memory);
 
     let (root, relay) = (&crowd.members[0], &crowd.members[1]);
     let began = Instant::now();
     let tail = Tail::start(&root.host, "")?;
     tail.await_coverage(&format!("watching {count} of {count} nodes"))?;
-    goals.note("until all are watched, s", began.elapsed().as_secs_f64());
+    let opening = began.elapsed().as_secs_f64();
     let streams = crowd.members.iter().map(Member::streams).collect::<Result<Vec<_>>>()?;
-    goals.at_most("streams in all", streams.iter().sum::<usize>() as f64, (count - 1) as f64);
-    let most = streams.into_iter().max().unwrap_or(0) as f64;
-    match older {
-        None => goals.at_most("the most streams from one agent", most, fan_out as f64),
-        Some(_) => goals.note("the most streams from one agent", most),
-    }
+    let (all, most) = (streams.iter().sum::<usize>(), streams.into_iter().max().unwrap_or(0));
+    // Older agents cannot relay, so each is called directly.
+    let is_bounded = all < count && (most <= FAN_OUT || older.is_some());
 
     let began = Instant::now();
     crowd.on_all(&format!("lab-app call {BROKEN_SERVICE}:80"))?;
@@ -63,14 +57,22 @@ pub fn run(
         Ok(())
     })?;
     let seconds = began.elapsed().as_secs_f64();
-    goals.note("until all have named the broken Service's fault, s", seconds);
     // One a second from the owner, and as many from the one that older agents choose.
     let owners = if older.is_some() { 2.0 } else { 1.0 };
-    goals.at_most("lists of its pods", crowd.pod_lists()? as f64, owners * seconds.ceil());
+    let lists = crowd.pod_lists()?;
 
     let began = Instant::now();
     relay.signal(relay.agent()?, "KILL")?;
     tail.await_coverage(&format!("watching {} of {count} nodes; not {} (", count - 1, relay.host.name))?;
-    goals.note("from a relay's death until its nodes are watched again, s", began.elapsed().as_secs_f64());
-    Ok(())
+    let mending = began.elapsed().as_secs_f64();
+    Ok(vec![
+        Line::new(format!("`tail` of {count} agents: the most streams from one"), most.to_string())
+            .goal(format!("The fan-out, set to {FAN_OUT}"), is_bounded)
+            .note(format!(
+                "All are watched after {opening:.1} s, and again {mending:.1} s after a relay's death"
+            )),
+        Line::new("A Service broken for them all: lists of its pods", lists.to_string())
+            .goal("One a second", lists as f64 <= owners * seconds.ceil())
+            .note(format!("All have named the cause after {seconds:.1} s")),
+    ])
 }
