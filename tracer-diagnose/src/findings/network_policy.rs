@@ -135,7 +135,7 @@ pub fn further_denials(case: Case, found: &[Finding]) -> Step<Vec<Finding>> {
             let Judgement::Denied(denial) = &ruling.judgement else { return None };
             Some(denied(case, &ruling, denial, Basis::Predicted))
         });
-    Ok(further.filter(|finding| found.iter().all(|known| known.title != finding.title)).collect())
+    Ok(further.filter(|finding| found.iter().all(|known| !known.repeats(finding))).collect())
 }
 
 /// Denials of a call that got through, or that the readable rules would let through.

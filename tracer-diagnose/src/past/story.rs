@@ -21,6 +21,8 @@ const MAX_OTHER_LINES: usize = 80;
 const MAX_TALLIES: usize = 32;
 /// The changes of this long before the first failure are shown even if the window begins later.
 const RUN_UP: SignedDuration = SignedDuration::from_secs(30);
+/// Failures within this time came at once.
+const MOMENT: SignedDuration = SignedDuration::from_millis(50);
 
 /// Also writes the tally and the change into each finding's evidence.
 pub fn causes(
@@ -41,10 +43,11 @@ pub fn causes(
 
         let time = |time| time_of_day(time, inquiry.question.at);
         let failed = count(span.count.try_into().unwrap_or(usize::MAX), "attempt");
-        let mut lines = vec![match span.first == span.last {
-            true => format!("{failed} failed so, at {}.", time(span.first)),
+        let lasted = span.last.duration_since(span.first);
+        let mut lines = vec![match lasted < MOMENT {
+            true => format!("{failed} failed this way, at {}.", time(span.first)),
             false => format!(
-                "{failed} failed so, from {} for {}.",
+                "{failed} failed this way, from {} for {}.",
                 time(span.first),
                 seconds(span.first, span.last)
             ),

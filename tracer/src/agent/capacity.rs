@@ -1,7 +1,7 @@
 //! Keeps recent readings of the kernel's counters, and limits the time spent on counting its tables.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
@@ -11,7 +11,7 @@ use tracer_evidence::capacity::{Pressure, Refusals};
 use tracer_evidence::request::{Answer, Request};
 use tracing::debug;
 
-use super::Agent;
+use super::{Agent, lock};
 
 /// A counter's rise is known to within this time.
 const READING_INTERVAL: Duration = Duration::from_secs(5);
@@ -62,7 +62,7 @@ impl Counts {
 impl Agent {
     pub(super) fn pressure(&self, since: Timestamp) -> Result<Pressure> {
         let total = self.host.refusals()?;
-        let readings = self.capacity.readings.lock().unwrap_or_else(PoisonError::into_inner);
+        let readings = lock(&self.capacity.readings);
         let before = readings.iter().rev().find(|(at, _)| since.duration_since(*at) > CLOCK_MARGIN);
         let rise = before.map(|(_, earlier)| total.since(*earlier));
         Ok(Pressure { conntrack: self.host.conntrack_fill(), total, rise })
@@ -70,7 +70,7 @@ impl Agent {
 
     /// The requests that walk through a table. One runs at a time.
     pub(super) fn count(&self, request: &Request) -> Result<Answer> {
-        let mut counts = self.capacity.counts.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut counts = lock(&self.capacity.counts);
         counts.answer(request, || {
             Ok(match request {
                 Request::CountConntrack(ask) => ask.answer(self.host.conntrack_census(ask.pool)?),
@@ -88,7 +88,7 @@ impl Agent {
 
     fn take_reading(&self) -> Result<()> {
         let reading = self.host.refusals()?;
-        let mut readings = self.capacity.readings.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut readings = lock(&self.capacity.readings);
         if readings.len() == MAX_READINGS {
             readings.pop_front();
         }
