@@ -2,7 +2,7 @@
 //!
 //! That spares the build tokio, aya and kube. `stand_ins` supplies the little that those files expect around them.
 
-#![allow(dead_code, unused_imports, reason = "only part of each crate is here")]
+#![allow(dead_code, unused_imports, clippy::new_without_default, reason = "only part of each crate is here")]
 
 extern crate self as tracer_host;
 
@@ -43,13 +43,14 @@ pub use host::{dns, netlink, procfs};
 pub mod observe {
     pub mod btf;
     pub mod clock;
+    pub mod closings;
     pub mod decode;
     #[path = "dns/frame.rs"]
     pub mod frame;
     pub mod stalls;
     pub mod symbols;
 }
-pub use observe::{btf, clock, stalls, symbols};
+pub use observe::{btf, clock, closings, stalls, symbols};
 
 #[path = "../../tracer-rules/src"]
 mod rules {

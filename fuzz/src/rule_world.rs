@@ -55,14 +55,26 @@ impl World<'_> {
                 owner::of_rule(chain, index, tracer_evidence::rules::Owner::Unknown);
             }
         }
-        let ends = if family == Family::Ip6 { ["[fd00::1]:9", "[fd00::2]:80"] } else { ["10.0.0.1:9", "10.0.0.2:80"] };
+        let ends = if family == Family::Ip6 {
+            ["[fd00::1]:9", "[fd00::2]:80"]
+        } else {
+            ["10.0.0.1:9", "10.0.0.2:80"]
+        };
         let [client, server] = ends.map(|end| end.parse().expect("it is an address"));
         for (protocol, segment, entered_by) in
             [(Protocol::Tcp, Segment::Syn, Some("eth0".to_owned())), (Protocol::Udp, Segment::Datagram, None)]
         {
             let (flow, direction) = (Flow { protocol, client, server }, Direction::Request);
-            let packet =
-                Packet { flow, direction, segment, entered_by, uid: Some(0), gid: None, conntrack: None, dropped: None };
+            let packet = Packet {
+                flow,
+                direction,
+                segment,
+                entered_by,
+                uid: Some(0),
+                gid: None,
+                conntrack: None,
+                dropped: None,
+            };
             eval::evaluate(self, &AllLocal, &packet).expect("nothing here can fail to be read");
         }
     }

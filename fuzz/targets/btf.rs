@@ -6,7 +6,9 @@ use tracer_fuzz::btf::Btf;
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let kernel = || Btf::default().with(data);
     for btf in kernel().into_iter().chain(kernel().and_then(|kernel| kernel.with(data))) {
-        for path in ["sk_buff.dev", "sk_buff.pkt_type", "net.ns.inum", "sk_buff.dev.ifindex", "sk_buff.missing"] {
+        for path in
+            ["sk_buff.dev", "sk_buff.pkt_type", "net.ns.inum", "sk_buff.dev.ifindex", "sk_buff.missing"]
+        {
             btf.bit_offset(path);
         }
         btf.size("sk_buff");

@@ -71,7 +71,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Some((sample, edits)) = data.split_first() else { return };
     let mut snapshot = SAMPLES[usize::from(*sample) % SAMPLES.len()].clone();
     for &[entry, high, low, choice] in edits.as_chunks().0.iter().take(MAX_EDITS) {
-        let (entry, position) = (usize::from(entry) % (snapshot.evidence.len() + 1), u16::from_be_bytes([high, low]));
+        let (entry, position) =
+            (usize::from(entry) % (snapshot.evidence.len() + 1), u16::from_be_bytes([high, low]));
         match snapshot.evidence.get_mut(entry) {
             Some(entry) => edit(&mut entry.answer, position.into(), choice.into()),
             None => edit(&mut snapshot.question, position.into(), choice.into()),

@@ -13,7 +13,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     for (family, name) in [(Family::Ip, "filter"), (Family::Ip, "nat"), (Family::Ip6, "filter")] {
         let table = Arc::new(Table { backend: Backend::IptablesLegacy, family, name: name.into() });
         let legacy = LegacyTable::new(table, &Info(*info), entries.to_vec());
-        let chains = (0..).map_while(|index| legacy.chain(index, &mut Sets::default())).map(Arc::new).collect();
+        let chains =
+            (0..).map_while(|index| legacy.chain(index, &mut Sets::default())).map(Arc::new).collect();
         World { bases: legacy.base_chains().collect(), chains, sets: Sets::default() }.exercise(family);
     }
 });

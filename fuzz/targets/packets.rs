@@ -8,7 +8,9 @@ use tracer_fuzz::observe::frame;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Some((flow, payload)) = frame::read(data) else { return };
-    for (name, _) in DnsMessage::all_in(flow.protocol, payload).into_iter().flat_map(|message| message.question) {
+    for (name, _) in
+        DnsMessage::all_in(flow.protocol, payload).into_iter().flat_map(|message| message.question)
+    {
         assert!(!name.contains(char::is_control), "{name:?}");
         // As the answer to a probe, it must have that question's id.
         if let Some(question) = Question::new(&name, RecordType::A, true) {

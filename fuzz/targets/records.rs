@@ -16,5 +16,6 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let (roster, (symbols, reasons)) = (Roster(Origin::Local(NetnsId(2))), Default::default());
     let mut decoder = Decoder { clock: Clock::new(), roster, symbols, reasons };
     // What is decoded goes to peers, so it must be fit to write.
-    serde_json::to_vec(&(decoder.failure(&event), decoder.wrapped(&event.sighting))).expect("it is plain data");
+    serde_json::to_vec(&(decoder.failure(&event), decoder.wrapped(&event.sighting)))
+        .expect("it is plain data");
 });

@@ -10,8 +10,8 @@ use tracer_common::tables::{Handshake, ending};
 
 use crate::kernel::{layout, mix};
 use crate::maps::{HANDSHAKES, element};
-use crate::{sender, words};
 use crate::work::Work;
+use crate::{sender, words};
 
 const SHORTCUT_COUNT: u32 = 32768;
 /// Two things that happen to a flow within this time happened to one packet.

@@ -48,7 +48,7 @@ pub enum Call {
     Notice(Box<Failure>),
     /// Answered by a stream of [`Relayed`]. A callee that relays begins with a [`Beat`], and after that may be sent
     /// new lists of [`Ward`]s. Any other sends a [`Feed`] about its own node, and must be sent nothing more.
-    Tail(Assignment),
+    Tail(Box<Assignment>),
 }
 
 pub type Reply = Result<Answer, String>;

@@ -9,7 +9,10 @@ use crate::shell::{Run, Steps, command};
 use crate::{cargo, chart, licences, setup};
 
 const KERNEL_PROGRAMS: &str = "--manifest-path=tracer-ebpf/Cargo.toml";
-const PYTHON: &str = "tests/cluster";
+const FUZZ_TARGETS: &str = "--manifest-path=fuzz/Cargo.toml";
+const PYTHON: &str = "tests";
+/// The rest are clients that scenarios run.
+const TYPED_PYTHON: &str = "tests/cluster";
 const SHELL_SCRIPTS: &str =
     ".ci/run deploy/kubectl-tracer tests/clients/*.sh tests/cluster/*.sh xtask/*.sh xtask/no-services/*";
 
@@ -19,13 +22,18 @@ pub fn run() -> Result<()> {
     let mut steps = Steps::default();
     steps.run("rustfmt", || {
         cargo::command().args(["fmt", "--all", "--check"]).run()?;
-        cargo::command().args(["fmt", "--manifest-path=fuzz/Cargo.toml", "--check"]).run()?;
+        cargo::command().args(["fmt", FUZZ_TARGETS, "--check"]).run()?;
         cargo::command().args(["fmt", KERNEL_PROGRAMS, "--check"]).run()
     });
     steps.run("clippy", || {
         cargo::command().args(["clippy", "--workspace", "--all-targets", "--", "-D", "warnings"]).run()
     });
     steps.run("clippy, kernel programs", || kernel_programs(&rust_source));
+    steps.run("clippy, fuzz targets", || {
+        // Nothing is linked, so libFuzzer need not be compiled.
+        let args = ["clippy", FUZZ_TARGETS, "--target-dir=target", "--", "-D", "warnings"];
+        cargo::command().env("CUSTOM_LIBFUZZER_PATH", "unused/libfuzzer.a").args(args).run()
+    });
     steps.run("shellcheck", || command("sh").arg("-c").arg(format!("shellcheck {SHELL_SCRIPTS}")).run());
     steps.run("the chart and the manifest", chart::lint);
     steps.run("licences", licences::check);
@@ -34,7 +42,7 @@ pub fn run() -> Result<()> {
         command(linters.join("ruff")).args(["check", "--no-cache", PYTHON]).run()
     });
     steps.run("mypy", || {
-        command(linters.join("mypy")).args(["--strict", "--cache-dir=target/mypy", PYTHON]).run()
+        command(linters.join("mypy")).args(["--strict", "--cache-dir=target/mypy", TYPED_PYTHON]).run()
     });
     steps.finish()
 }

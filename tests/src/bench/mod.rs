@@ -61,6 +61,8 @@ pub enum Row {
     Idle,
 }
 
+type Measurement = fn(&Plan) -> Result<Vec<Line>>;
+
 impl Row {
     /// The loads of all rows share their turns with and without an agent.
     fn loads(self) -> &'static [Load] {
@@ -75,7 +77,7 @@ impl Row {
         }
     }
 
-    fn own_measurement(self) -> Option<fn(&Plan) -> Result<Vec<Line>>> {
+    fn own_measurement(self) -> Option<Measurement> {
         match self {
             Self::FastPath => Some(fast_path::measure),
             Self::StormAgent => Some(storm::measure),

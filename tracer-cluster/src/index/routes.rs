@@ -47,7 +47,7 @@ impl Index {
                 self.changes.note(now, Object::Service((*service).clone()), [what]);
             }
         }
-        for service in had.difference(&kept).copied() {
+        for &service in had.difference(&kept) {
             let pair = (service.clone(), object.clone());
             if now.is_some() && !self.routes.former.contains(&pair) {
                 self.routes.former.truncate(MAX_FORMER - 1);

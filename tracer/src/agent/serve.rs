@@ -179,7 +179,7 @@ async fn calls(agent: Arc<Agent>, mut channel: Channel) -> Result<()> {
                 }
             }
             Call::Notice(failure) => agent.take_notice(*failure).await?,
-            Call::Tail(assignment) => return tail::this_node(&agent, assignment, &mut channel).await,
+            Call::Tail(assignment) => return tail::this_node(&agent, *assignment, &mut channel).await,
         }
     }
     Ok(())

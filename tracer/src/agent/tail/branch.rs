@@ -35,7 +35,7 @@ impl Branch {
         let charge = Charge { fan_out: self.fan_out, wards: self.wards.borrow_and_update().clone() };
         let theirs = timeout(SILENCE, self.subscription.clone().across(&mut channel));
         let subscription = theirs.await.ok().context(HANGS)??;
-        let call = Call::Tail(Assignment { subscription, relay: Some(charge) });
+        let call = Call::Tail(Box::new(Assignment { subscription, relay: Some(charge) }));
         timeout(SILENCE, channel.send(&call)).await.ok().context(HANGS)??;
         let (mut relays, mut patience) = (None, SILENCE);
         loop {

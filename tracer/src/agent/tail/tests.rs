@@ -227,11 +227,10 @@ fn a_storm_is_folded_with_its_count_and_hides_no_other_fault() {
 #[test]
 fn the_first_releases_messages_are_read_and_written() {
     let old = json!({"tail": {"filter": {}, "since": null, "follow": true}});
-    let Ok(Call::Tail(Assignment { subscription, relay: None })) = from_value(old) else {
-        panic!("not read")
-    };
+    let Ok(Call::Tail(assignment)) = from_value(old) else { panic!("the call is not read") };
+    let Assignment { subscription, relay: None } = *assignment else { panic!("it is taken for a relay's") };
     let relay = Some(Charge { fan_out: FAN_OUT, wards: wards(1..3) });
-    let mut new = to_value(Call::Tail(Assignment { subscription, relay })).unwrap();
+    let mut new = to_value(Call::Tail(Box::new(Assignment { subscription, relay }))).unwrap();
     assert!(from_value::<Subscription>(new["tail"].take()).unwrap().follow);
     for feed in [Feed::CaughtUp, Feed::Blind("no BTF".to_owned()), event(1, "web:80")] {
         assert!(matches!(from_value(to_value(feed).unwrap()), Ok(Relayed::Feed(_))));
