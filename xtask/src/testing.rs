@@ -16,6 +16,9 @@ const GUEST_PREFIX: &str = "guest_";
 const LONG_PREFIX: &str = "guest_long_";
 /// These need the binary of an earlier release.
 const RELEASES: &str = "releases::";
+const SCENARIO_PACKAGE: &str = "tests";
+/// Scenarios mostly wait, so on the host this many labs share them.
+const LABS: u8 = 2;
 /// The package whose tests depend on the kernel's version.
 const KERNEL_PACKAGE: &str = "tracer-observe";
 
@@ -43,7 +46,7 @@ pub fn run(part: Option<Part>, filter: &str) -> Result<()> {
         steps.run("unit tests", || cargo::command().args(args).run());
     }
     if wants(Part::Scenarios) {
-        // Scenarios mostly wait, which leaves the processor free for the cluster's image.
+        // What the scenarios leave of the processor builds the cluster's image.
         let ahead = part.is_none().then(binary::build_when_idle).transpose()?;
         let ran = scenarios(&mut steps, &built, filter);
         ahead.map(|mut build| build.wait()).transpose()?;
@@ -108,9 +111,14 @@ fn script<'a>(
             .filter(|name| chosen(name))
             .collect();
         if !tests.is_empty() {
+            let labs = if package.ends_with(SCENARIO_PACKAGE) && !tests.iter().any(|it| is_for_guest(it)) {
+                LABS
+            } else {
+                1
+            };
             let (path, package, tests) = (quote(path), quote(package), tests.join(" "));
             lines += &format!(
-                "cd {package} && CARGO_MANIFEST_DIR={package} {runner} {path} {tests} || status=1\n"
+                "cd {package} && LABS={labs} CARGO_MANIFEST_DIR={package} {runner} {path} {tests} || status=1\n"
             );
         }
     }

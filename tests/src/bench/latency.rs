@@ -43,7 +43,8 @@ fn time(s: &Scenario, fault: &str, code: &str) -> Result<Line> {
             sleep(POLL);
         }
         printed.push(millis(start));
-
+    }
+    for _ in 0..ROUNDS {
         let start = Instant::now();
         let report = host.output(["tracer", "explain", &src, "catalog:7100"])?.stdout;
         answered.push(millis(start));

@@ -8,6 +8,7 @@ mod idle;
 mod latency;
 pub mod loads;
 mod objects;
+mod pace;
 pub mod process;
 pub mod rig;
 mod rivals;

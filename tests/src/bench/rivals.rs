@@ -14,7 +14,7 @@ const PRINT_DROPS: &str = r#"tracepoint:skb:kfree_skb {
     }
 }"#;
 const TRACE_ALL: &str =
-    "table ip tracing { chain all { type filter hook prerouting priority raw - 1; meta nftrace set 1; }; }";
+    "table ip tracing { chain every { type filter hook prerouting priority raw - 1; meta nftrace set 1; }; }";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Rival {

@@ -1,32 +1,29 @@
 //! Each load's rate beside a watcher, against its rate with none just before and just after.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::loads::{COREFILE, Load};
+use super::pace::{self, Pace};
 use super::rig::{self, CLIENT, Rig, SERVER, SERVICE};
 use super::rivals::{CANNOT_RUN, Rival};
 use super::table::{Line, Spread};
 use super::{Plan, bpf};
 
-/// A load's turn is cut into slices. Its rate is their median, which other processes hardly move.
-const TURN: Duration = Duration::from_millis(150);
+/// A load's turn is cut into slices.
+const SLICES: usize = 80;
 const SLICE: Duration = Duration::from_millis(1);
-const BULK_MEGABYTES: u64 = 500;
-
-struct Turn {
-    per_second: f64,
-    operations: u64,
-}
+/// These loads need other processes, and so longer slices.
+const LONG_SLICES: usize = 7;
+const DNS_SLICE: Duration = Duration::from_millis(30);
+const BULK_MEGABYTES: u64 = 60;
 
 pub fn measure(plan: &Plan, loads: &[Load]) -> Result<Vec<Line>> {
     let mut rig = Rig::start()?;
     start_servers(&rig, loads)?;
-    let rates = |rig: &Rig| -> Result<Vec<f64>> {
-        loads.iter().map(|&load| Ok(run(rig, load)?.per_second)).collect()
-    };
+    let rates = |rig: &Rig| -> Result<Vec<Pace>> { loads.iter().map(|&load| run(rig, load)).collect() };
 
     // `None` is tracer. The rivals' turns lie among its own, so a slow drift of the machine meets all alike.
     let mut watchers = Vec::new();
@@ -52,7 +49,8 @@ pub fn measure(plan: &Plan, loads: &[Load]) -> Result<Vec<Line>> {
         let ratios = |watcher| {
             let turns = (0..watchers.len()).filter(|&turn| watchers[turn] == watcher);
             let ratio = |turn: usize| {
-                Some(watched[turn].as_ref()?[index] / bare[turn][index].midpoint(bare[turn + 1][index]))
+                let without = bare[turn][index].relative.midpoint(bare[turn + 1][index].relative);
+                Some(watched[turn].as_ref()?[index].relative / without)
             };
             turns.map(ratio).collect::<Option<Vec<_>>>()
         };
@@ -60,7 +58,7 @@ pub fn measure(plan: &Plan, loads: &[Load]) -> Result<Vec<Line>> {
             ratios(Some(rival)).map_or(CANNOT_RUN.to_owned(), |all| format!("{:.2}", Spread::of(all)))
         };
         let (own, (title, operation, goal)) = (Spread::of(ratios(None).unwrap_or_default()), load.terms());
-        let rate = Spread::of(bare.iter().map(|rates| rates[index]).collect()).median;
+        let rate = Spread::of(bare.iter().map(|rates| rates[index].per_second).collect()).median;
         Line {
             goal: goal.map(|goal| (goal.to_string(), own.median >= goal)),
             rivals: Rival::ALL.into_iter().filter(|_| plan.rival_pairs > 0).map(cell).collect(),
@@ -99,33 +97,27 @@ fn start_servers(rig: &Rig, loads: &[Load]) -> Result<()> {
     Ok(())
 }
 
-fn run(rig: &Rig, load: Load) -> Result<Turn> {
-    if load == Load::Bulk {
-        return iperf3(rig);
-    }
-    let mut step = load.prepare(rig)?;
-    let turn = rig.within(CLIENT, || {
-        rig::pin()?;
-        let (start, mut rates, mut operations) = (Instant::now(), Vec::new(), 0);
-        while start.elapsed() < TURN {
-            let (slice, before) = (Instant::now(), operations);
-            while slice.elapsed() < SLICE {
-                operations += step()?;
+fn run(rig: &Rig, load: Load) -> Result<Pace> {
+    let step = (load != Load::Bulk).then(|| load.prepare(rig)).transpose()?;
+    let pace = rig.within(CLIENT, || {
+        let core = rig::pin()?;
+        match step {
+            None => pace::of(LONG_SLICES, || iperf3(rig, core)),
+            Some(mut step) if load == Load::Dns => {
+                pace::of(LONG_SLICES, || pace::repeat(DNS_SLICE, &mut step))
             }
-            rates.push((operations - before) as f64 / slice.elapsed().as_secs_f64());
+            Some(mut step) => pace::of(SLICES, || pace::repeat(SLICE, &mut step)),
         }
-        Ok(Turn { per_second: Spread::of(rates).median, operations })
     });
-    turn.context(load.terms().0)
+    pace.context(load.terms().0)
 }
 
 /// Both ends share a core, so whatever either spends on a packet shows in the rate.
-fn iperf3(rig: &Rig) -> Result<Turn> {
-    let core = rig.on_node(rig::pin)?;
+fn iperf3(rig: &Rig, core: usize) -> Result<(u64, f64)> {
     let report: Value = serde_json::from_str(&rig.host().run(&format!(
         "nsenter --net=/run/netns/{CLIENT} iperf3 -c {SERVICE} -A {core},{core} -n {BULK_MEGABYTES}000000 --json"
     ))?)?;
     let bits = report["end"]["sum_received"]["bits_per_second"].as_f64();
     let bits = bits.with_context(|| format!("iperf3 gave no rate: {}", report["error"]))?;
-    Ok(Turn { per_second: bits / 8e6, operations: BULK_MEGABYTES })
+    Ok((BULK_MEGABYTES, bits / 8e6))
 }

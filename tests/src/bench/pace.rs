@@ -1,0 +1,42 @@
+//! Times a load by turns with a yardstick, since a shared machine's speed changes from moment to moment.
+
+use std::net::{Ipv4Addr, UdpSocket};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::table::Spread;
+
+const YARDSTICK_TIME: Duration = Duration::from_micros(500);
+
+pub struct Pace {
+    pub per_second: f64,
+    /// The rate over the yardstick's. Only this compares well between moments.
+    pub relative: f64,
+    pub operations: u64,
+}
+
+/// How many operations `step` does in this time, and how many a second.
+pub fn repeat(time: Duration, mut step: impl FnMut() -> std::io::Result<u64>) -> Result<(u64, f64)> {
+    let (start, mut operations) = (Instant::now(), 0);
+    while start.elapsed() < time {
+        operations += step()?;
+    }
+    Ok((operations, operations as f64 / start.elapsed().as_secs_f64()))
+}
+
+/// The medians of so many slices. The yardstick is datagrams on loopback, which no watcher's hook sees.
+pub fn of(slices: usize, mut slice: impl FnMut() -> Result<(u64, f64)>) -> Result<Pace> {
+    let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
+    socket.connect(socket.local_addr()?)?;
+    let echo = || socket.send(&[0]).and_then(|_| socket.recv(&mut [0])).map(|_| 1);
+    let yardstick = || anyhow::Ok(repeat(YARDSTICK_TIME, echo)?.1);
+    let (mut before, mut rates, mut relative, mut operations) = (yardstick()?, Vec::new(), Vec::new(), 0);
+    for _ in 0..slices {
+        let ((done, rate), after) = (slice()?, yardstick()?);
+        rates.push(rate);
+        relative.push(rate / before.midpoint(after));
+        (before, operations) = (after, operations + done);
+    }
+    Ok(Pace { per_second: Spread::of(rates).median, relative: Spread::of(relative).median, operations })
+}
