@@ -15,7 +15,9 @@ use crate::{cargo, setup};
 
 const BUILD: &[&str] = &["rustc", "--release", "-p", "tracer", "--bin", "tracer"];
 /// Unlike RUSTFLAGS, this reaches only the last link: procedural macros cannot be static.
-const STATIC: &[&str] = &["--", "-C", "target-feature=+crt-static"];
+const STATIC: &[&str] = &["--", "-Ctarget-feature=+crt-static"];
+/// Nearly all of the binary becomes resident memory. Only rustc's linker for x86-64 knows these.
+const COMPACT: &str = "-Clink-args=-Wl,--icf=all,-z,pack-relative-relocs";
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Arch {
@@ -46,6 +48,10 @@ impl Arch {
         }
     }
 
+    fn rustc_flags(self) -> impl Iterator<Item = &'static str> {
+        STATIC.iter().copied().chain((self == Self::Amd64).then_some(COMPACT))
+    }
+
     pub fn target(self) -> String {
         format!("{}-unknown-linux-gnu", self.processor())
     }
@@ -63,7 +69,12 @@ impl Arch {
 /// Starts this machine's build at the lowest priority. If it fails, [`build`] says why.
 pub fn build_when_idle() -> Result<Child> {
     let mut build = cargo::through(&["chrt", "--idle", "0"]);
-    build.args(BUILD).args(STATIC).stderr(Stdio::null()).spawn().context("cannot start the image's build")
+    build
+        .args(BUILD)
+        .args(Arch::default().rustc_flags())
+        .stderr(Stdio::null())
+        .spawn()
+        .context("cannot start the image's build")
 }
 
 pub fn build(arch: Arch) -> Result<PathBuf> {
@@ -75,7 +86,7 @@ pub fn build(arch: Arch) -> Result<PathBuf> {
         setup::cross_tools(arch)?;
         args.extend([target.as_str(), linker.as_str()]);
     }
-    args.extend(STATIC);
+    args.extend(arch.rustc_flags());
     let path = cargo::build(&args)?.binary("tracer")?.to_owned();
     check(&fs::read(&path)?, arch)?;
     Ok(path)
