@@ -48,7 +48,7 @@ impl Arch {
         }
     }
 
-    fn rustc_flags(self) -> impl Iterator<Item = &'static str> {
+    fn rustc_flags<'a>(self) -> impl Iterator<Item = &'a str> {
         STATIC.iter().copied().chain((self == Self::Amd64).then_some(COMPACT))
     }
 
