@@ -16,8 +16,8 @@ use crate::{cargo, setup};
 const BUILD: &[&str] = &["rustc", "--release", "-p", "tracer", "--bin", "tracer"];
 /// Unlike RUSTFLAGS, this reaches only the last link: procedural macros cannot be static.
 const STATIC: &[&str] = &["--", "-Ctarget-feature=+crt-static"];
-/// Nearly all of the binary becomes resident memory. Only rustc's linker for x86-64 knows these.
-const COMPACT: &str = "-Clink-args=-Wl,--icf=all,-z,pack-relative-relocs";
+/// Nearly all of the binary becomes resident memory. Only rustc's linker for x86-64 knows this.
+const COMPACT: &str = "-Clink-args=-Wl,--icf=all";
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Arch {

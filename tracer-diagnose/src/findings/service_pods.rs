@@ -1,10 +1,10 @@
 //! The Service has no endpoint to send to.
 
 use tracer_evidence::cluster::{Container, Phase, Pod, PortRef, Service, ServicePort};
-use tracer_evidence::request::ListPods;
+use tracer_evidence::request::{GetPod, ListPods};
 
 use super::{Case, service_selector};
-use crate::inquiry::{Inquiry, Step};
+use crate::inquiry::{Inquiry, Step, together};
 use crate::report::{Basis, Code, Finding};
 use crate::words::{self, kubectl, labels, list, quote};
 
@@ -28,7 +28,10 @@ pub fn cause(inquiry: &Inquiry, service: &Service, port: Option<&ServicePort>) -
     if service.selector.is_empty() {
         return Ok(Some(service_selector::missing(service, &pods)));
     }
-    let selected: Vec<_> = pods.iter().copied().filter(|pod| service.selects(pod)).collect();
+    let mut selected: Vec<_> = pods.iter().copied().filter(|pod| service.selects(pod)).collect();
+    if selected.is_empty() {
+        selected = newer_than(inquiry, service, &listed.pods)?;
+    }
     if selected.is_empty() && listed.truncated {
         inquiry.blind_spot(format!(
             "namespace {} has too many pods to check the selector against all",
@@ -49,6 +52,18 @@ pub fn cause(inquiry: &Inquiry, service: &Service, port: Option<&ServicePort>) -
             changed.map(|span| format!("The Service or its endpoints last changed {span} ago.")),
         ),
     ))
+}
+
+/// A list of pods may be a few seconds old. These are selected pods that the endpoints name and the list lacks.
+fn newer_than<'a>(inquiry: &Inquiry<'a>, service: &Service, listed: &[Pod]) -> Step<Vec<&'a Pod>> {
+    let named = service.endpoints.iter().filter_map(|endpoint| endpoint.pod.clone());
+    let unlisted = named.filter(|name| listed.iter().all(|pod| pod.name != *name)).take(MAX_SHOWN);
+    let answers = together(unlisted.map(|name| inquiry.ask_why(&inquiry.question.node, GetPod { name })))?;
+    Ok(answers
+        .into_iter()
+        .filter_map(|answer| answer.ok()?.found())
+        .filter(|pod| service.selects(pod))
+        .collect())
 }
 
 fn named_port_missing(service: &Service, port: &ServicePort, pods: &[&Pod]) -> Option<Finding> {

@@ -38,6 +38,8 @@ struct Fold {
     /// The earliest time of its next report.
     due: Instant,
     waiting: Option<(Failure, Witness)>,
+    /// What waited when refusals gave way to silence, or silence to refusals. It has another cause.
+    earlier: Option<(Failure, Witness)>,
     counted: Counted,
 }
 
@@ -97,13 +99,19 @@ impl Folder {
                 return;
             }
         }
-        let fresh = || Fold { due: now, waiting: None, counted: Counted::default() };
+        let fresh = || Fold { due: now, waiting: None, earlier: None, counted: Counted::default() };
         let fold = share.folds.entry(kind).or_insert_with(fresh);
         if fold.counted.includes(now, &failure, witness) {
             failure.count = failure.count.saturating_sub(1);
         }
         if failure.count == 0 {
             return;
+        }
+        let has_turned = |(old, old_witness): &mut (Failure, Witness)| {
+            *old_witness == witness && is_refusal(old) != is_refusal(&failure)
+        };
+        if fold.earlier.is_none() {
+            fold.earlier = fold.waiting.take_if(has_turned);
         }
         match &fold.waiting {
             Some((earlier, _)) => failure.count = failure.count.saturating_add(earlier.count),
@@ -136,7 +144,7 @@ impl Folder {
                 }
                 share.rested = share.rested.max(now) + SPACING;
                 fold.due = now + WINDOW;
-                ready.extend(fold.waiting.take());
+                ready.extend(fold.take());
             }
         }
         ready
@@ -165,6 +173,17 @@ impl Folder {
     }
 }
 
+fn is_refusal(failure: &Failure) -> bool {
+    failure.attempt.flow.protocol == Protocol::Tcp
+        && (failure.attempt.ending == Ending::Refused || routine::found_no_socket(failure))
+}
+
+impl Fold {
+    fn take(&mut self) -> impl Iterator<Item = (Failure, Witness)> + use<> {
+        self.earlier.take().into_iter().chain(self.waiting.take())
+    }
+}
+
 impl Share {
     /// Gives the number of failures that were left out.
     fn sweep(&mut self, now: Instant) -> u64 {
@@ -175,7 +194,7 @@ impl Share {
         // In a storm the queue never empties, and its evidence is overwritten while it waits.
         if now < self.stormy_until {
             let overdue = self.folds.values_mut().filter(|fold| fold.due <= now);
-            for (failure, _) in overdue.filter_map(|fold| fold.waiting.take()) {
+            for (failure, _) in overdue.flat_map(Fold::take) {
                 count = count.saturating_add(failure.count);
             }
         }

@@ -16,6 +16,10 @@ pub fn is_plainly_routine(failure: &Failure) -> bool {
         || failure.drop.as_ref().is_some_and(kernel::is_routine)
 }
 
+pub fn found_no_socket(failure: &Failure) -> bool {
+    drop_of(failure).is_some_and(|drop| kernel::layer(drop) == Layer::NoSocket)
+}
+
 fn drop_of(failure: &Failure) -> Option<&Drop> {
     if let Seen::Dropped(drop) = &failure.drop.as_ref()?.event { Some(drop) } else { None }
 }

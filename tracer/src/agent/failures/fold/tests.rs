@@ -28,6 +28,17 @@ fn the_first_failure_goes_at_once_and_repeats_become_a_count() {
 }
 
 #[test]
+fn refusals_keep_their_own_count_when_silence_follows() {
+    let (mut folder, start) = (Folder::default(), Instant::now());
+    for port in 40000..40005 {
+        let mut failure = refusal(1, port, 80);
+        failure.attempt.ending = if port < 40003 { Ending::Refused } else { Ending::Dropped };
+        folder.add(start, failure, Witness::Kernel);
+    }
+    assert_eq!(counts(&mut folder, start), [3, 2]);
+}
+
+#[test]
 fn one_connection_counts_once_however_often_it_is_seen() {
     let (mut folder, start) = (Folder::default(), Instant::now());
     folder.add(start, refusal(1, 40000, 80), Witness::Kernel);
