@@ -10,6 +10,7 @@ mod history;
 mod http;
 mod locate;
 mod lookups;
+mod options;
 mod outlets;
 mod peers;
 mod preflight;
@@ -24,8 +25,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use clap::builder::BoolishValueParser;
-use clap::{ArgAction, ValueEnum};
 use tokio::signal::unix::{SignalKind, signal};
 use tracer_cluster::Cluster;
 use tracer_evidence::host::Topology;
@@ -40,6 +39,7 @@ use self::failures::Failures;
 pub use self::gather::EXPLAIN_DEADLINE;
 use self::history::History;
 use self::lookups::Lookups;
+pub use self::options::Options;
 use self::outlets::{Outlets, Pipe};
 use self::peers::Peers;
 pub use self::preflight::preflight;
@@ -47,88 +47,6 @@ pub use self::serve::MAX_EXPLAINS;
 
 /// How long the start waits for the API server before the agent answers without it.
 const FIRST_SYNC: Duration = Duration::from_secs(10);
-
-#[derive(clap::Args)]
-pub struct Options {
-    /// This node's name in Kubernetes [default: the host name]
-    #[arg(long, env = "NODE_NAME", value_name = "NAME")]
-    node: Option<String>,
-    /// The TCP port on which agents call each other
-    #[arg(long, env = "TRACER_PEER_PORT", default_value_t = 9477, value_name = "PORT")]
-    peer_port: u16,
-    /// How many other agents this one hears directly in a `tail`; they relay the rest
-    #[arg(long, env = "TRACER_FAN_OUT", default_value_t = 32, value_parser = clap::value_parser!(u8).range(2..=128), value_name = "N")]
-    fan_out: u8,
-    /// Where packets are seen
-    #[arg(long, env = "TRACER_HOOKS", value_enum, default_value = "tc", ignore_case = true)]
-    hooks: Hooks,
-    /// Work as on an older kernel, which lacks these
-    #[arg(
-        long,
-        env = "TRACER_WITHOUT",
-        value_enum,
-        value_delimiter = ',',
-        ignore_case = true,
-        value_name = "FEATURES"
-    )]
-    without: Vec<Feature>,
-    /// Whether `explain` may send probes from this node
-    #[arg(long, env = "TRACER_PROBES", default_value = "true", action = ArgAction::Set, value_parser = BoolishValueParser::new(), value_name = "BOOL")]
-    probes: bool,
-    /// Whether applications' DNS lookups are read, with their names
-    #[arg(long, env = "TRACER_DNS_NAMES", default_value = "true", action = ArgAction::Set, value_parser = BoolishValueParser::new(), value_name = "BOOL")]
-    dns_names: bool,
-    /// The API server's own address, so that the agent needs no ClusterIP
-    #[arg(long, env = "TRACER_API_SERVER", value_name = "URL")]
-    api_server: Option<String>,
-    /// The namespace of the agents' Secret
-    #[arg(long, env = "TRACER_NAMESPACE", default_value = "tracer")]
-    namespace: String,
-    #[command(flatten)]
-    history: history::Settings,
-    /// Do without Kubernetes. Outside a pod that is the default, unless KUBECONFIG is set
-    #[arg(long, conflicts_with = "api_server")]
-    standalone: bool,
-    #[command(flatten)]
-    outlets: outlets::Options,
-}
-
-impl Options {
-    fn node_name(&self) -> Result<String> {
-        if let Some(name) = self.node.as_ref().filter(|name| !name.is_empty()) {
-            return Ok(name.clone());
-        }
-        let name = std::fs::read_to_string("/proc/sys/kernel/hostname");
-        Ok(name.context("cannot read the host name")?.trim().to_lowercase())
-    }
-
-    /// `None` if the agent does without Kubernetes.
-    async fn cluster(&self, node: &str) -> Result<Option<Cluster>> {
-        let api_server = self.api_server.clone().filter(|url| !url.is_empty());
-        let is_configured =
-            ["KUBECONFIG", "KUBERNETES_SERVICE_HOST"].iter().any(|name| std::env::var_os(name).is_some());
-        if self.standalone || (api_server.is_none() && !is_configured) {
-            return Ok(None);
-        }
-        Ok(Some(Cluster::connect(tracer_cluster::Options { node: node.to_owned(), api_server }).await?))
-    }
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Hooks {
-    /// Programs on pods' veths and on the uplinks
-    Tc,
-    /// Tracepoints alone, with nothing on any interface
-    Tracepoints,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Feature {
-    /// The reasons of drops, from Linux 5.17
-    DropReasons,
-    /// Links for tc programs, from Linux 6.6
-    Tcx,
-}
 
 struct Agent {
     node: String,
@@ -190,17 +108,10 @@ impl Agent {
     async fn start(options: Options) -> Result<Arc<Self>> {
         let node = options.node_name()?;
         let cluster = options.cluster(&node).await?;
+        let (hooks, mask) = (options.hooks(), options.mask());
         let outlets = Outlets::new(options.outlets, cluster.is_some())?;
         let host = Arc::new(Host::new()?);
         let changes = host.changes()?;
-        let hooks = match options.hooks {
-            Hooks::Tc => tracer_observe::Hooks::Tc,
-            Hooks::Tracepoints => tracer_observe::Hooks::Tracepoints,
-        };
-        let mask = tracer_observe::Mask {
-            drop_reasons: options.without.contains(&Feature::DropReasons),
-            tcx: options.without.contains(&Feature::Tcx),
-        };
         let (observer, seen) = match Observer::start_masked(hooks, mask) {
             Ok((observer, seen)) => (Ok(observer), Some(seen)),
             Err(error) => (Err(error.to_string()), None),
