@@ -36,7 +36,7 @@ struct Environment {
 }
 
 pub async fn preflight(socket: &Path) -> Vec<Source> {
-    if let Err(error) = super::require_root() {
+    if let Err(error) = require_root() {
         return vec![source("privileges", Err(error))];
     }
     let mut sources = vec![
@@ -67,6 +67,13 @@ pub async fn preflight(socket: &Path) -> Vec<Source> {
 
 fn source(name: &str, outcome: Result<(), impl Display>) -> Source {
     Source { name: name.to_owned(), problem: outcome.err().map(|error| format!("{error:#}")) }
+}
+
+pub fn require_root() -> Result<()> {
+    // SAFETY: `geteuid` takes nothing and cannot fail.
+    let user = unsafe { libc::geteuid() };
+    ensure!(user == 0, "the agent needs root to load its kernel programs; run it with sudo");
+    Ok(())
 }
 
 fn capabilities() -> Result<()> {
