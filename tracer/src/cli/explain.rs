@@ -106,9 +106,9 @@ pub async fn run(socket: &Path, args: Args) -> Result<u8> {
         Format::Json => serde_json::to_string_pretty(&report)? + "\n",
     };
     let printed = if args.save.iter().chain(&args.pcap).any(|path| is_stream(path)) {
-        anstream::stderr().write_all(text.as_bytes())
+        super::print_to(anstream::stderr(), &text)
     } else {
-        anstream::stdout().write_all(text.as_bytes())
+        super::print(&text)
     };
     if let Some(path) = &args.save {
         save(&snapshot, path)
@@ -118,11 +118,8 @@ pub async fn run(socket: &Path, args: Args) -> Result<u8> {
         write_capture(&snapshot, path)
             .with_context(|| format!("cannot write to {} (`--pcap -` prints the capture)", path.display()))?;
     }
-    // A reader that has seen enough must not turn a failure's status into success.
-    match printed {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(report.verdict.exit_status()),
-    }
+    printed?;
+    Ok(report.verdict.exit_status())
 }
 
 impl Args {

@@ -124,9 +124,13 @@ impl Cli {
     }
 }
 
-/// Prints a result. A reader that has seen enough must not change the exit status.
 fn print(text: &str) -> io::Result<()> {
-    match anstream::stdout().write_all(text.as_bytes()) {
+    print_to(anstream::stdout(), text)
+}
+
+/// Prints a result. A reader that has seen enough must not change the exit status.
+fn print_to(mut stream: impl Write, text: &str) -> io::Result<()> {
+    match stream.write_all(text.as_bytes()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         other => other,
     }
