@@ -14,8 +14,9 @@ use tracer_evidence::net::Protocol;
 use tracer_evidence::question::Dst;
 use tracer_evidence::request::{GetProfile, GetService, ListNodes, PickPods};
 
-use super::socket::ask;
-use super::{Format, explain, progress};
+use super::socket::{ask, gather};
+use super::{Format, progress};
+use crate::protocol::Command;
 use crate::{agent, render};
 
 /// Kubernetes supports no more.
@@ -63,7 +64,7 @@ pub async fn run(socket: &Path, args: Args) -> Result<u8> {
     let tried = std::cell::Cell::new(0);
     let cell = async |trial: &Trial| {
         let report = if Instant::now() < deadline {
-            let snapshot = explain::gather(socket, trial.pair.clone()).await?;
+            let snapshot = gather(socket, Command::Explain(trial.pair.clone())).await?;
             tracer_diagnose::diagnose(&snapshot).map_err(|invalid| invalid.0)
         } else {
             Err(format!(

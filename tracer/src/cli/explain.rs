@@ -6,15 +6,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use jiff::SignedDuration;
-use tokio::time::timeout;
 use tracer_diagnose::parse;
 use tracer_evidence::history::{Window, shift};
 use tracer_evidence::question::{Method, Pair};
 use tracer_evidence::snapshot::Snapshot;
 
+use super::socket::gather;
 use super::{progress, window};
 use crate::protocol::Command;
-use crate::{agent, capture, render};
+use crate::{capture, render};
 
 /// How far back a question about the past goes without `--since`.
 const USUAL_WINDOW: SignedDuration = SignedDuration::from_mins(30);
@@ -96,7 +96,7 @@ pub async fn run(socket: &Path, args: Args) -> Result<u8> {
         Some(path) => read(path)?,
         None => {
             let command = if args.dst.is_some() { Command::Explain(args.pair()?) } else { args.review()? };
-            progress::during(|| "gathering evidence".to_owned(), ask(socket, command)).await?
+            progress::during(|| "gathering evidence".to_owned(), gather(socket, command)).await?
         }
     };
     let report = tracer_diagnose::diagnose(&snapshot)?;
@@ -157,26 +157,6 @@ impl Args {
             http: self.http,
         })
     }
-}
-
-pub(super) async fn gather(socket: &Path, pair: Pair) -> Result<Snapshot> {
-    ask(socket, Command::Explain(pair)).await
-}
-
-pub(super) async fn ask(socket: &Path, command: Command) -> Result<Snapshot> {
-    let receive = async {
-        let mut channel = super::send(socket, &command).await?;
-        let stopped = || anyhow!("the agent stopped before it had answered; see its log");
-        let mut snapshot = Snapshot::new(channel.recv().await?.ok_or_else(stopped)?);
-        // The evidence ends with a null, which tells a whole answer from a cut one.
-        while let Some(entry) = channel.recv().await?.ok_or_else(stopped)? {
-            snapshot.evidence.push(entry);
-        }
-        Ok(snapshot)
-    };
-    timeout(2 * agent::EXPLAIN_DEADLINE, receive)
-        .await
-        .map_err(|_| anyhow!("the agent does not answer; see its log"))?
 }
 
 fn is_stream(path: &Path) -> bool {

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, anyhow};
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 use tracer_evidence::request::Ask;
+use tracer_evidence::snapshot::Snapshot;
 use tracer_peer::Channel;
 
 use crate::agent;
@@ -39,4 +40,21 @@ pub async fn ask<R: Ask<Answer: Clone>>(
     Ok(reply.and_then(|answer| {
         R::unwrap(&answer).cloned().ok_or("an answer does not fit its request".to_owned())
     }))
+}
+
+/// The evidence that the agent gathers for this command.
+pub async fn gather(socket: &Path, command: Command) -> Result<Snapshot> {
+    let receive = async {
+        let mut channel = send(socket, &command).await?;
+        let stopped = || anyhow!("the agent stopped before it had answered; see its log");
+        let mut snapshot = Snapshot::new(channel.recv().await?.ok_or_else(stopped)?);
+        // The evidence ends with a null, which tells a whole answer from a cut one.
+        while let Some(entry) = channel.recv().await?.ok_or_else(stopped)? {
+            snapshot.evidence.push(entry);
+        }
+        Ok(snapshot)
+    };
+    timeout(2 * agent::EXPLAIN_DEADLINE, receive)
+        .await
+        .map_err(|_| anyhow!("the agent does not answer; see its log"))?
 }

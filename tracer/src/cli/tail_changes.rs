@@ -40,7 +40,7 @@ pub async fn around(socket: &Path, events: &[Event]) -> Result<(Vec<Moment>, Vec
         .flat_map(|it| it.parties.src_node.iter().chain([&it.node]).chain(&it.parties.backend_node));
     let concerns = Concerns { objects: distinct(objects), nodes: distinct(nodes.cloned()) };
     let window = Window { since: shift(*first, -BEFORE), until: Some(shift(*last, AFTER)) };
-    let snapshot = super::explain::ask(socket, Command::Changes { concerns, window }).await?;
+    let snapshot = super::socket::gather(socket, Command::Changes { concerns, window }).await?;
     let report = tracer_diagnose::diagnose(&snapshot)?;
     let mut moments = report.past.map(|past| past.timeline).unwrap_or_default();
     moments.retain(|moment| {
