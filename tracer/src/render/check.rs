@@ -6,7 +6,7 @@ use tracer_diagnose::check::{Cause, Cell, Goal, Health, MAX_PEERS, State, Summar
 use tracer_diagnose::words::{self, count, printable};
 
 use super::report::finding;
-use super::{BAD, BOLD, DIM, DOUBTFUL, GOOD, paint};
+use super::{BAD, BOLD, DIM, DOUBTFUL, GOOD, page, paint};
 
 /// With more nodes than this, only those in trouble get a row.
 const MAX_ROWS: usize = 30;
@@ -32,8 +32,7 @@ pub fn check(summary: &Summary) -> String {
     let spots = spots.map(|spot| format!("{} {spot}", paint(DOUBTFUL, "blind spot:")));
     let gaps = summary.not_tested.iter().map(|gap| paint(DIM, format!("Not tested: {gap}.")));
     paragraphs.push(spots.chain(gaps).collect());
-    paragraphs.retain(|lines| !lines.is_empty());
-    paragraphs.iter().map(|lines| lines.join("\n") + "\n").collect::<Vec<_>>().join("\n")
+    page(&paragraphs)
 }
 
 fn headline(summary: &Summary) -> String {

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use tracer_diagnose::doctor::{Diagnosis, Patient, Problem};
 use tracer_diagnose::words::{self, count};
 
-use super::{BAD, BOLD, DIM, GOOD, paint};
+use super::{BAD, BOLD, DIM, GOOD, page, paint};
 
 /// With more nodes than this, those that are alike share a row.
 const MAX_ROWS: usize = 20;
@@ -24,13 +24,12 @@ pub fn doctor(diagnosis: &Diagnosis) -> String {
     };
     let headline = format!("Agents answer on {answering} of {}", count(nodes.len(), "node"));
     let kinds = problems.chunk_by(|a, b| a.source == b.source);
-    let mut paragraphs = vec![
+    let paragraphs = [
         vec![format!("{}: {state}", paint(BOLD, headline))],
         table(nodes),
         kinds.flat_map(problems_of_a_source).chain(remarks(diagnosis)).collect(),
     ];
-    paragraphs.retain(|lines| !lines.is_empty());
-    paragraphs.iter().map(|lines| lines.join("\n") + "\n").collect::<Vec<_>>().join("\n")
+    page(&paragraphs)
 }
 
 fn cells(node: &Patient) -> Vec<String> {

@@ -31,6 +31,12 @@ fn paint(style: Style, text: impl std::fmt::Display) -> String {
     format!("{style}{text}{style:#}")
 }
 
+/// Puts a blank line between the paragraphs, and leaves out the empty ones.
+fn page(paragraphs: &[Vec<String>]) -> String {
+    let filled = paragraphs.iter().filter(|lines| !lines.is_empty());
+    filled.map(|lines| lines.join("\n") + "\n").collect::<Vec<_>>().join("\n")
+}
+
 fn severity_style(severity: Severity) -> Style {
     match severity {
         Severity::Error => BAD,

@@ -3,7 +3,7 @@
 use tracer_diagnose::report::{Attempt, Basis, Finding, Hop, Report, Status};
 use tracer_diagnose::words;
 
-use super::{BAD, BOLD, DIM, DOUBTFUL, GOOD, HELPFUL, paint, past, predicate, severity_style};
+use super::{BAD, BOLD, DIM, DOUBTFUL, GOOD, HELPFUL, page, paint, past, predicate, severity_style};
 
 pub fn report(report: &Report) -> String {
     let target = past::target(report);
@@ -31,8 +31,7 @@ pub fn report(report: &Report) -> String {
         caveats.push(paint(DIM, format!("Not tested: {}.", words::list(&report.not_tested))));
     }
     paragraphs.push(caveats);
-    paragraphs.retain(|lines| !lines.is_empty());
-    paragraphs.iter().map(|lines| lines.join("\n") + "\n").collect::<Vec<_>>().join("\n")
+    page(&paragraphs)
 }
 
 /// What follows the pair in the headline.
