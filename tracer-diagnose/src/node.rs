@@ -80,7 +80,7 @@ impl<'a> Dataplane<'a> {
         named("kube-proxy").or_else(|| named("k3s"))
     }
 
-    pub fn has_rules_of(self, owner: Owner) -> bool {
+    fn has_rules_of(self, owner: Owner) -> bool {
         self.state.inventory.holdings.iter().any(|holding| holding.owner == owner && holding.rules > 0)
     }
 

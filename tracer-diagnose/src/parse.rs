@@ -16,7 +16,7 @@ use crate::words::printable;
 
 pub const SRC_FORMS: &str = "[NS/]POD, [NS/]KIND/NAME (such as deploy/api), node/NAME, an IP address, \
                              outside, netns/NAME or pid/N";
-pub const TARGET_FORMS: &str =
+const TARGET_FORMS: &str =
     "[NS/]svc/NAME, [NS/]KIND/NAME (such as deploy/api), [NS/]POD, node/NAME, an IP address or outside";
 pub const DST_FORMS: &str = "HOST:PORT[/udp], [IPV6]:PORT[/udp], a URL, [NS/]svc/NAME[:PORT], [NS/]pod/NAME:PORT, \
                              [NS/]ingress/NAME, [NS/]httproute/NAME, or a NAME to look up";

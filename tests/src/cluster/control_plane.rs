@@ -11,7 +11,7 @@ use crate::host::{Daemon, Host, KUBECONFIG};
 use crate::wait;
 
 /// The API server makes this certificate itself, and appends its CA.
-pub const CERTIFICATE: &str = "/run/lab/pki/apiserver.crt";
+const CERTIFICATE: &str = "/run/lab/pki/apiserver.crt";
 const KEY: &str = "/run/lab/pki/apiserver.key";
 const PROXY_SOCKET: &str = "/run/lab/api.sock";
 

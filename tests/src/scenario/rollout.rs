@@ -34,7 +34,7 @@ impl Scenario {
 }
 
 impl Kubelet<'_> {
-    pub fn run_until(&mut self, what: &str, mut is_done: impl FnMut() -> Result<()>) -> Result<()> {
+    fn run_until(&mut self, what: &str, mut is_done: impl FnMut() -> Result<()>) -> Result<()> {
         let start = Instant::now();
         loop {
             self.sync()?;

@@ -18,7 +18,7 @@ use crate::server::Server;
 use crate::target::Target;
 
 /// How many of a node's choices a prediction follows.
-pub const MAX_BRANCHES: usize = 16;
+const MAX_BRANCHES: usize = 16;
 /// Any port of the usual ephemeral range.
 const SOME_PORT: u16 = 49152;
 /// Addresses that are reserved for documentation stand for any outside client.

@@ -47,7 +47,7 @@ impl Deputies {
 
 impl Agent {
     /// The owner of `key`, and then its deputies. Empty while the cluster's nodes are not known.
-    pub(super) fn owners(&self, key: &str) -> Vec<String> {
+    fn owners(&self, key: &str) -> Vec<String> {
         let owners = self.cluster.as_ref().map(|cluster| cluster.owners(key, self.line_length()));
         owners.and_then(Result::ok).unwrap_or_default()
     }
