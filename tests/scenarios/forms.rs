@@ -1,10 +1,7 @@
 //! The ways to name a client and a destination, and what a wrong name gets.
 
 use crate::prelude::*;
-
-fn target_port_closed() -> Expect {
-    fault("refused", "service-target-port-closed").names(&["7180", "7255"]).on(NODE2)
-}
+use crate::services::closed_target_port;
 
 /// `tracer ARGUMENTS` ends with status 2, and says each of `words` on standard error.
 fn is_refused(s: &Scenario, arguments: &str, words: &[&str]) -> Result<()> {
@@ -30,7 +27,7 @@ fn every_form_of_source() -> Result<()> {
         s.call("shopper", "catalog:7100").src(&s.pod("shopper")?.address.v4),
         s.call("node1", &by_address),
     ];
-    calls.iter().try_for_each(|call| call.gives(target_port_closed()).map(drop))?;
+    calls.iter().try_for_each(|call| call.gives(closed_target_port()).map(drop))?;
     s.serve("catalog-0", "--port 7180")?;
     calls.iter().try_for_each(Call::works)
 }
@@ -41,14 +38,14 @@ fn every_form_of_destination() -> Result<()> {
     let s = Scenario::healthy()?;
     s.serve("catalog-0", "--port 7255")?;
     let (call, namespace) = (s.call("shopper", "catalog:7100"), &s.namespace);
-    call.gives(target_port_closed())?;
+    call.gives(closed_target_port())?;
     for dst in [
         "http://catalog:7100/items?page=2",
         &format!("CATALOG.{namespace}.svc.cluster.local.:7100"),
         &format!("{namespace}/svc/catalog"),
         "svc/catalog:7100",
     ] {
-        call.dst(dst).is_explained_as(&target_port_closed())?;
+        call.dst(dst).is_explained_as(&closed_target_port())?;
     }
     let direct =
         |port| s.pod("catalog-0").map(|pod| s.call("shopper", &format!("{}:{port}", pod.address.v4)));
@@ -90,7 +87,7 @@ fn a_crashing_client_is_probed_from_its_sandbox() -> Result<()> {
     s.start(Pod::client("importer", NODE1).health(Health::Crashing { exit_code: 2 }))?;
     s.serve("catalog-0", "--port 7255")?;
     let call = s.call("importer", &format!("{}:7100", s.cluster_ip("catalog")?));
-    call.gives(target_port_closed())?;
+    call.gives(closed_target_port())?;
     s.serve("catalog-0", "--port 7180")?;
     call.works()
 }

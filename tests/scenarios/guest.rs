@@ -3,7 +3,7 @@
 use tracer_tests::plain_host::PlainHost;
 
 use crate::prelude::*;
-use crate::standalone;
+use crate::{services, standalone};
 
 fn healthy_with_ipvs() -> Result<Scenario> {
     require_guest()?;
@@ -57,7 +57,7 @@ fn guest_long_ipvs_target_port_closed() -> Result<()> {
     ensure!(servers.contains(&format!("{}:7180", s.pod("catalog-0")?.address.v4)), "IPVS holds:\n{servers}");
     s.serve("catalog-0", "--port 7255")?;
     let call = s.call("shopper", "catalog:7100");
-    call.gives(fault("refused", "service-target-port-closed").names(&["7180", "7255"]).on(NODE2))?;
+    call.gives(services::closed_target_port())?;
     s.serve("catalog-0", "--port 7180")?;
     call.works()
 }
@@ -67,11 +67,7 @@ fn guest_long_ipvs_target_port_closed() -> Result<()> {
 fn guest_long_ipvs_selector_typo_and_wrong_port() -> Result<()> {
     let s = healthy_with_ipvs()?;
     s.call("shopper", "catalog:7443").gives(fault("refused", "service-port-not-exposed").names(&["7100"]))?;
-    s.patch_service("catalog", json!({"selector": {"app": "catalgo"}}))?;
-    let call = s.call("shopper", "catalog:7100");
-    call.gives(fault("refused", "service-selector-mismatch").names(&["catalgo", "catalog-0"]))?;
-    s.patch_service("catalog", json!({"selector": {"app": "catalog"}}))?;
-    call.works()
+    services::mistype_the_selector(&s)
 }
 
 #[test]

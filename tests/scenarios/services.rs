@@ -2,6 +2,20 @@
 
 use crate::prelude::*;
 
+/// What a call of `catalog` gives once its pod listens on port 7255.
+pub fn closed_target_port() -> Expect {
+    fault("refused", "service-target-port-closed").names(&["7180", "7255"]).on(NODE2)
+}
+
+/// Breaks `catalog`, checks the report, and mends it.
+pub fn mistype_the_selector(s: &Scenario) -> Result<()> {
+    s.patch_service("catalog", json!({"selector": {"app": "catalgo"}}))?;
+    let call = s.call("shopper", "catalog:7100");
+    call.gives(fault("refused", "service-selector-mismatch").names(&["catalgo", "catalog-0"]))?;
+    s.patch_service("catalog", json!({"selector": {"app": "catalog"}}))?;
+    call.works()
+}
+
 #[test]
 #[ignore = "needs root"]
 fn a_healthy_service() -> Result<()> {
@@ -55,12 +69,7 @@ fn no_selector() -> Result<()> {
 #[test]
 #[ignore = "needs root"]
 fn selector_typo() -> Result<()> {
-    let s = Scenario::healthy()?;
-    s.patch_service("catalog", json!({"selector": {"app": "catalgo"}}))?;
-    let call = s.call("shopper", "catalog:7100");
-    call.gives(fault("refused", "service-selector-mismatch").names(&["catalgo", "catalog-0"]))?;
-    s.patch_service("catalog", json!({"selector": {"app": "catalog"}}))?;
-    call.works()
+    mistype_the_selector(&Scenario::healthy()?)
 }
 
 #[test]
@@ -133,7 +142,7 @@ fn target_port_closed() -> Result<()> {
     let s = Scenario::healthy()?;
     s.serve("catalog-0", "--port 7255")?;
     let call = s.call("shopper", "catalog:7100");
-    call.gives(fault("refused", "service-target-port-closed").names(&["7180", "7255"]).on(NODE2))?;
+    call.gives(closed_target_port())?;
     s.patch_service("catalog", json!({"ports": [{"port": 7100, "targetPort": 7255}]}))?;
     call.works()
 }
