@@ -3,7 +3,7 @@
 use crate::prelude::*;
 
 /// A firewall in the switch, like a cloud's.
-fn block_in_the_network(s: &Scenario, packets: &str) -> Result<()> {
+pub fn block_in_the_network(s: &Scenario, packets: &str) -> Result<()> {
     s.add_table(
         FABRIC,
         "bridge cloud",

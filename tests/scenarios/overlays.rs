@@ -2,6 +2,7 @@
 
 use tracer_tests::wait;
 
+use crate::beyond_nodes::block_in_the_network;
 use crate::prelude::*;
 
 pub const DEVICE: &str = "overlay0";
@@ -45,11 +46,6 @@ pub fn overlay() -> Result<(Scenario, String)> {
     let service = format!("{}:7100", s.cluster_ip("catalog")?);
     await_tunnel_hops(&s, &service)?;
     Ok((s, service))
-}
-
-fn block_in_the_network(s: &Scenario) -> Result<()> {
-    let chain = "chain between { type filter hook forward priority 0; udp dport 8472 drop; }";
-    s.add_table(FABRIC, "bridge cloud", chain)
 }
 
 /// The agents take a moment to find a new device.
@@ -134,7 +130,7 @@ fn a_default_policy_blocks_datagrams_in_the_tunnel() -> Result<()> {
 #[ignore = "needs root"]
 fn the_network_blocks_the_tunnels_port() -> Result<()> {
     let (s, service) = overlay()?;
-    block_in_the_network(&s)?;
+    block_in_the_network(&s, "udp dport 8472")?;
     let call = s.call("shopper", &service);
     let expect = fault("timeout", "lost-between-nodes").names(&["node1", "node2", "VXLAN"]).on(NODE1);
     // This goes first, since `tail` trusts a node's silence only once it has watched the device for a second.
@@ -184,6 +180,6 @@ fn policy_routing_chooses_the_tunnel() -> Result<()> {
     s.insert_rule(NODE1, "iptables", &rule)?;
     call.is_explained_as(&fault("timeout", "firewall-rule").names(&[&rule]).on(NODE1))?;
     s.mend_last()?;
-    block_in_the_network(&s)?;
+    block_in_the_network(&s, "udp dport 8472")?;
     call.is_explained_as(&fault("timeout", "lost-between-nodes").without("route-missing")).map(drop)
 }
