@@ -45,6 +45,19 @@ pub fn span(from: Timestamp, to: Timestamp) -> String {
     }
 }
 
+/// Like `4.2 s`. Longer times lose their fractions.
+pub fn seconds(from: Timestamp, to: Timestamp) -> String {
+    let seconds = to.duration_since(from).as_secs_f64().abs();
+    if seconds < 100.0 { format!("{seconds:.1} s") } else { format!("{seconds:.0} s") }
+}
+
+/// The time of day, after the date if that is not the day of `now`.
+pub fn time_of_day(time: Timestamp, now: Timestamp) -> String {
+    let date = |time: Timestamp| time.strftime("%Y-%m-%d").to_string();
+    let date = if date(time) == date(now) { String::new() } else { date(time) + " " };
+    format!("{date}{}Z", time.strftime("%H:%M:%S%.3f"))
+}
+
 pub fn millis(micros: u64) -> String {
     if micros < 1000 { "<1 ms".to_owned() } else { format!("{} ms", micros / 1000) }
 }

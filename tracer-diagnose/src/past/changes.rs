@@ -6,9 +6,10 @@ use tracer_evidence::change::{Change, Object, What};
 use tracer_evidence::history::{Concerns, Window, shift};
 use tracer_evidence::request::{ListEvents, RecallChanges};
 
+use super::wording::{describe, name};
 use super::{clock, gaps};
 use crate::inquiry::{Inquiry, Step, together};
-use crate::timeline::{Kind, Moment, describe, name};
+use crate::timeline::{Kind, Moment};
 use crate::words::count;
 
 /// A change may wait this long for its first failure.

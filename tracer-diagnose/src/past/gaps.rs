@@ -6,9 +6,9 @@ use jiff::SignedDuration;
 use tracer_evidence::Timestamp;
 use tracer_evidence::history::{Gap, Owner, Why, Window, shift};
 
+use super::wording::name;
 use crate::inquiry::Inquiry;
-use crate::timeline::{name, seconds, time_of_day};
-use crate::words::{count, list};
+use crate::words::{count, list, seconds, time_of_day};
 
 /// A gap, its node, and how far that node's clock is ahead.
 pub type Seen<'a> = (&'a str, &'a Gap, SignedDuration);

@@ -11,6 +11,7 @@ mod scope;
 mod story;
 #[cfg(test)]
 mod tests;
+mod wording;
 
 use tracer_evidence::change::Object;
 use tracer_evidence::history::{Concerns, Scope, Window};

@@ -12,8 +12,8 @@ use super::recall::Run;
 use super::replay::{Group, total};
 use crate::inquiry::Inquiry;
 use crate::report::Finding;
-use crate::timeline::{Cause, Kind, Moment, Tally, seconds, time_of_day};
-use crate::words::{count, list, printable};
+use crate::timeline::{Cause, Kind, Moment, Tally};
+use crate::words::{count, list, printable, seconds, time_of_day};
 
 const MAX_FAILURE_LINES: usize = 40;
 const MAX_OTHER_LINES: usize = 80;
