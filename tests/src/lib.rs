@@ -6,6 +6,7 @@ pub mod bench;
 pub mod cluster;
 pub mod host;
 pub mod plain_host;
+pub mod process;
 pub mod scenario;
 pub mod settings;
 pub mod wait;

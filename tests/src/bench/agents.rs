@@ -33,7 +33,8 @@ pub fn measure(plan: &Plan) -> Result<Vec<Line>> {
         }
         for member in &crowd.members[step] {
             member.await_agent()?;
-            memory += member.memory("RssAnon")? + member.memory("RssShmem")?;
+            let process = member.process()?;
+            memory += process.mebibytes("RssAnon")? + process.mebibytes("RssShmem")?;
         }
         ensure!(memory < MAX_MIB, "the agents hold {memory:.0} MiB; start fewer");
     }

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::process::Process;
 use super::table::Line;
 use crate::addresses::NODE1;
 use crate::cluster::pod::Pod;
+use crate::process::Process;
 use crate::scenario::Scenario;
 
 const PODS: usize = 110;

@@ -9,7 +9,6 @@ mod latency;
 pub mod loads;
 mod objects;
 mod pace;
-pub mod process;
 pub mod rig;
 mod rivals;
 mod storm;

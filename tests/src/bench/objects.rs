@@ -20,7 +20,6 @@ const LARGE: usize = 5000;
 const AGENT: usize = 0;
 const PROXY: usize = 1;
 const MIB: f64 = (1 << 20) as f64;
-const TICKS_PER_SECOND: f64 = 100.0;
 /// It spares the kernel 50,000 chains, which have no bearing on what kube-proxy reads.
 const IDLE_NFT: &str = r#"#!/bin/sh
 case " $* " in *" -f "*) exec cat >/dev/null ;; esac
@@ -71,7 +70,7 @@ pub fn measure(plan: &Plan) -> Result<Vec<Line>> {
     Ok(vec![
         Line::at_most(
             "5,000 Services and nodes: peak of resident memory",
-            agent.memory("VmHWM")?,
+            agent.process()?.mebibytes("VmHWM")?,
             100.0,
             "MiB",
         ),
@@ -116,7 +115,8 @@ fn start(crowd: &mut Crowd, binary: &Path) -> Result<Start> {
         Ok(())
     })?;
     let after = quiet_traffic(crowd)?;
-    let (heap, seconds) = (agent.memory("RssAnon")?, processor_seconds(&agent.host, agent.agent()?)?);
+    let process = agent.process()?;
+    let (heap, seconds) = (process.mebibytes("RssAnon")?, process.cpu_time()?.as_secs_f64());
     Ok(Start { traffic: [AGENT, PROXY].map(|who| after[who] - before[who]), heap, seconds, proxy })
 }
 
@@ -139,10 +139,4 @@ fn quiet_traffic(crowd: &Crowd) -> Result<[f64; 2]> {
         ensure!(after.iter().zip(before).all(|(after, before)| after - before < 0.002), "it goes on");
         Ok(after)
     })
-}
-
-fn processor_seconds(host: &Host, daemon: &Daemon) -> Result<f64> {
-    let stat = fs::read_to_string(host.path(&format!("/proc/{}/stat", daemon.pid)))?;
-    let user_and_system = stat.split_whitespace().skip(13).take(2);
-    user_and_system.map(|ticks| Ok(ticks.parse::<f64>()? / TICKS_PER_SECOND)).sum()
 }

@@ -8,9 +8,9 @@ use std::{io, panic, thread};
 
 use anyhow::{Context, Result};
 
-use super::process::Process;
 use crate::host::Host;
 use crate::plain_host::PlainHost;
+use crate::process::Process;
 
 pub const CLIENT: &str = "client";
 pub const SERVER: &str = "server";

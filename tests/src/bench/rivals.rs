@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result};
 
-use super::process::Process;
 use super::rig::{CLIENT, Rig};
+use crate::process::Process;
 
 /// Prints each drop in the node's namespace, whose inode is its argument.
 const PRINT_DROPS: &str = r#"tracepoint:skb:kfree_skb {

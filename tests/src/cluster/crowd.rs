@@ -11,6 +11,7 @@ use super::api::{self, Api, text};
 use super::{control_plane, network};
 use crate::addresses::{FABRIC, Machine};
 use crate::host::{Daemon, Host};
+use crate::process::Process;
 
 /// A Service whose selector matches no pod, once [`Crowd::break_service`] has made it.
 pub const BROKEN_SERVICE: &str = "10.43.9.9";
@@ -154,10 +155,7 @@ impl Member {
         Ok(fs::read_dir(self.host.path(&format!("/proc/{}/fd", self.agent()?.pid)))?.count())
     }
 
-    /// A line of the agent's `/proc/PID/status`, such as `RssAnon`, in MiB.
-    pub fn memory(&self, field: &str) -> Result<f64> {
-        let status = fs::read_to_string(self.host.path(&format!("/proc/{}/status", self.agent()?.pid)))?;
-        let line = status.lines().find(|line| line.starts_with(field)).context("no such field")?;
-        Ok(line.split_whitespace().nth(1).context("no figure")?.parse::<f64>()? / 1024.0)
+    pub fn process(&self) -> Result<Process> {
+        Process::of(&self.host, self.agent()?)
     }
 }
