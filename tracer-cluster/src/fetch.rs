@@ -17,10 +17,10 @@ use crate::cluster::MAX_NAME_LENGTH;
 use crate::config::Server;
 use crate::convert;
 use crate::error::{Error, Result};
+use crate::watch::PAGE_SIZE;
 
 /// The most pods that one answer holds.
 pub const MAX_PODS: usize = 2000;
-const PAGE_SIZE: u32 = 250;
 const TIMEOUT: Duration = Duration::from_secs(3);
 /// How long an answer, or a failure, is given to whoever asks the same.
 const CACHE_TIME: Duration = Duration::from_secs(1);

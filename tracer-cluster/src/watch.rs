@@ -23,8 +23,8 @@ use crate::error::{Error, Result};
 use crate::index::Indexed;
 
 /// Whole objects are large, so this bounds the memory that a list takes.
-const PAGE_SIZE: u32 = 250;
-const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
+pub const PAGE_SIZE: u32 = 250;
+pub const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 pub const OPEN_TIMEOUT: Duration = Duration::from_secs(15);
 /// The server sends a bookmark each minute. A watch that is silent for longer may have lost its connection.
 pub const MAX_SILENCE: Duration = Duration::from_secs(90);

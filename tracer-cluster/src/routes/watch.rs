@@ -22,12 +22,9 @@ use crate::cluster::State;
 use crate::convert::name_of;
 use crate::error::{Error, Result};
 use crate::index::Index;
-use crate::watch::{Backoff, up_to};
+use crate::watch::{Backoff, MAX_SILENCE, PAGE_SIZE, PAGE_TIMEOUT, up_to};
 
-const PAGE_SIZE: u32 = 250;
-const TIMEOUT: Duration = Duration::from_secs(60);
-/// The server sends a bookmark each minute.
-const MAX_SILENCE: Duration = Duration::from_secs(90);
+const OPEN_TIMEOUT: Duration = Duration::from_secs(60);
 const STEADY_AFTER: Duration = Duration::from_secs(10);
 /// A kind that is absent or forbidden is tried again this often, and whenever a question needs it.
 const RECHECK: Duration = Duration::from_mins(30);
@@ -168,7 +165,7 @@ async fn round(state: &State, kind: Kind, resume: &mut Option<Resume>) -> Result
     };
     let request = state.server.request("watch", kind.plural());
     let (params, from) = (WatchParams::default(), version.clone());
-    let mut events = pin!(request.within(TIMEOUT, api.watch(&params, &from)).await?);
+    let mut events = pin!(request.within(OPEN_TIMEOUT, api.watch(&params, &from)).await?);
     while let Ok(Some(event)) = timeout(MAX_SILENCE, events.next()).await {
         let (object, exists) = match event.map_err(|error| request.failure(error))? {
             WatchEvent::Added(object) | WatchEvent::Modified(object) => (object, true),
@@ -203,7 +200,7 @@ async fn list(state: &State, kind: Kind, api: Api<DynamicObject>) -> Result<Resu
     let now = || is_relist.then(Timestamp::now);
     let (mut params, mut listed) = (ListParams::default().limit(PAGE_SIZE), HashSet::new());
     loop {
-        let page = request.within(TIMEOUT, api.list(&params)).await?;
+        let page = request.within(PAGE_TIMEOUT, api.list(&params)).await?;
         for object in &page.items {
             listed.insert(name_of(&object.metadata));
             kind.put(&mut state.index_mut(), name_of(&object.metadata), Some(object), now());
