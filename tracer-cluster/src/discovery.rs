@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use kube::Client;
 
+use crate::backoff::Backoff;
 use crate::cluster::State;
 use crate::health::Feed;
-use crate::watch::Backoff;
 
 const REFRESH: Duration = Duration::from_mins(10);
 const TIMEOUT: Duration = Duration::from_secs(15);

@@ -4,6 +4,7 @@
 //! Node, NetworkPolicy and Namespace. Other nodes' pods are fetched when somebody asks for them.
 
 mod access;
+mod backoff;
 mod cluster;
 mod config;
 mod convert;
@@ -23,8 +24,8 @@ mod warnings;
 mod watch;
 mod workload;
 
+pub use backoff::up_to;
 pub use cluster::{Cluster, Options};
 pub use error::{Error, Result};
 pub use health::Lapse;
-pub use watch::up_to;
 pub use workload::owners;

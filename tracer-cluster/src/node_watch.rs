@@ -20,11 +20,12 @@ use tokio::time::{Instant, sleep, timeout};
 use tracer_evidence::Timestamp;
 use tracer_evidence::cluster::{Name, Node};
 
+use crate::backoff::up_to;
 use crate::cluster::State;
 use crate::error::Result;
 use crate::health::Feed;
 use crate::index::Indexed;
-use crate::watch::{MAX_SILENCE, OPEN_TIMEOUT, Watch, up_to};
+use crate::watch::{MAX_SILENCE, OPEN_TIMEOUT, Watch};
 
 /// Up to this many Nodes are watched whole.
 const MAX_WHOLE: usize = 100;

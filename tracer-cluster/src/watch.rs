@@ -5,7 +5,6 @@
 
 use std::collections::HashSet;
 use std::fmt::Debug;
-use std::hash::{BuildHasher, RandomState};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,9 +13,10 @@ use futures::StreamExt;
 use k8s_openapi::serde::de::DeserializeOwned;
 use kube::api::{ListParams, WatchEvent, WatchParams};
 use kube::{Api, Resource};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 use tracer_evidence::Timestamp;
 
+use crate::backoff::Backoff;
 use crate::cluster::State;
 use crate::convert::name_of;
 use crate::error::{Error, Result};
@@ -30,8 +30,6 @@ pub const OPEN_TIMEOUT: Duration = Duration::from_secs(15);
 pub const MAX_SILENCE: Duration = Duration::from_secs(90);
 /// A watch that lasted this long was sound, so the next is tried at once.
 const STEADY_AFTER: Duration = Duration::from_secs(1);
-const MIN_BACKOFF: Duration = Duration::from_millis(200);
-const MAX_BACKOFF: Duration = Duration::from_secs(15);
 
 pub trait Watched:
     Indexed + Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static
@@ -169,26 +167,5 @@ impl<K: Watched> Watch<K> {
         if !has_expired {
             self.state.report(K::FEED, Some(error));
         }
-    }
-}
-
-/// A time at random.
-pub fn up_to(most: Duration) -> Duration {
-    most.mul_f64(RandomState::new().hash_one(()) as f64 / u64::MAX as f64)
-}
-
-/// Doubling pauses, each cut by up to half at random so that agents do not come back together.
-pub struct Backoff(Duration);
-
-impl Default for Backoff {
-    fn default() -> Self {
-        Self(MIN_BACKOFF)
-    }
-}
-
-impl Backoff {
-    pub async fn wait(&mut self) {
-        sleep(self.0 - up_to(self.0 / 2)).await;
-        self.0 = (self.0 * 2).min(MAX_BACKOFF);
     }
 }

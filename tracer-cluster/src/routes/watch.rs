@@ -18,11 +18,12 @@ use tracer_evidence::cluster::Name;
 use tracer_evidence::ingress::RouteKind;
 
 use super::convert;
+use crate::backoff::{Backoff, up_to};
 use crate::cluster::State;
 use crate::convert::name_of;
 use crate::error::{Error, Result};
 use crate::index::Index;
-use crate::watch::{Backoff, MAX_SILENCE, PAGE_SIZE, PAGE_TIMEOUT, up_to};
+use crate::watch::{MAX_SILENCE, PAGE_SIZE, PAGE_TIMEOUT};
 
 const OPEN_TIMEOUT: Duration = Duration::from_secs(60);
 const STEADY_AFTER: Duration = Duration::from_secs(10);

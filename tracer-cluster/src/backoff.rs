@@ -1,0 +1,30 @@
+//! Pauses that keep the agents from calling the API server all at once.
+
+use std::hash::{BuildHasher, RandomState};
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+const MIN_BACKOFF: Duration = Duration::from_millis(200);
+const MAX_BACKOFF: Duration = Duration::from_secs(15);
+
+/// A time at random.
+pub fn up_to(most: Duration) -> Duration {
+    most.mul_f64(RandomState::new().hash_one(()) as f64 / u64::MAX as f64)
+}
+
+/// Doubling pauses, each cut by up to half at random so that agents do not come back together.
+pub struct Backoff(Duration);
+
+impl Default for Backoff {
+    fn default() -> Self {
+        Self(MIN_BACKOFF)
+    }
+}
+
+impl Backoff {
+    pub async fn wait(&mut self) {
+        sleep(self.0 - up_to(self.0 / 2)).await;
+        self.0 = (self.0 * 2).min(MAX_BACKOFF);
+    }
+}
