@@ -94,7 +94,7 @@ impl Cluster {
         watches.spawn(node_watch::run(state.clone()));
         watches.spawn(watch::run::<NetworkPolicy>(state.clone(), None));
         watches.spawn(watch::run::<core::Namespace>(state.clone(), None));
-        for kind in routes::watch::Kind::ALL {
+        for kind in routes::kind::Kind::ALL {
             watches.spawn(routes::watch::run(state.clone(), kind));
         }
         watches.spawn(discovery::run(state.clone()));

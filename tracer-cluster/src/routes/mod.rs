@@ -1,6 +1,7 @@
 //! Lookups of Ingresses, HTTPRoutes and the balancers before Services.
 
 mod convert;
+pub(crate) mod kind;
 #[cfg(test)]
 mod tests;
 pub(crate) mod watch;
@@ -10,7 +11,7 @@ use tracer_evidence::change::Object;
 use tracer_evidence::cluster::{Lookup, Name, Service};
 use tracer_evidence::ingress::{RouteKind, Routing};
 
-use self::watch::Kind;
+use self::kind::Kind;
 use crate::cluster::{Cluster, missing};
 use crate::error::Result;
 use crate::health::Feed;

@@ -4,7 +4,7 @@ use tracer_evidence::change::{Object, What};
 use tracer_evidence::cluster::Name;
 use tracer_evidence::ingress::{PathMatch, RouteKind};
 
-use super::watch::Kind;
+use super::kind::Kind;
 use crate::index::Index;
 
 fn put(index: &mut Index, kind: Kind, name: &str, spec: Value, status: Value) {

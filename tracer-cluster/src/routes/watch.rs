@@ -10,19 +10,16 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::future::join_all;
 use kube::Api;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, WatchEvent, WatchParams};
+use kube::api::{DynamicObject, ListParams, WatchEvent, WatchParams};
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tracer_evidence::Timestamp;
-use tracer_evidence::cluster::Name;
-use tracer_evidence::ingress::RouteKind;
 
-use super::convert;
+use super::kind::Kind;
 use crate::backoff::{Backoff, up_to};
 use crate::cluster::State;
 use crate::convert::name_of;
 use crate::error::{Error, Result};
-use crate::index::Index;
 use crate::watch::{MAX_SILENCE, PAGE_SIZE, PAGE_TIMEOUT};
 
 const OPEN_TIMEOUT: Duration = Duration::from_secs(60);
@@ -32,55 +29,6 @@ const RECHECK: Duration = Duration::from_mins(30);
 const MIN_RECHECK: Duration = Duration::from_millis(100);
 /// How long a question waits for that.
 const QUESTION_WAIT: Duration = Duration::from_secs(2);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    Ingress,
-    HttpRoute,
-    Gateway,
-}
-
-impl Kind {
-    pub const ALL: [Self; 3] = [Self::Ingress, Self::HttpRoute, Self::Gateway];
-
-    fn plural(self) -> &'static str {
-        ["ingresses", "httproutes", "gateways"][self as usize]
-    }
-
-    /// Gateway API before 1.0 serves only the second version.
-    fn resources(self) -> impl Iterator<Item = ApiResource> {
-        let (group, kind, versions): (_, _, &[&str]) = match self {
-            Self::Ingress => ("networking.k8s.io", "Ingress", &["v1"]),
-            Self::HttpRoute => (convert::GATEWAY_GROUP, "HTTPRoute", &["v1", "v1beta1"]),
-            Self::Gateway => (convert::GATEWAY_GROUP, "Gateway", &["v1", "v1beta1"]),
-        };
-        versions.iter().map(move |version| {
-            ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), self.plural())
-        })
-    }
-
-    fn of_route(self) -> Option<RouteKind> {
-        [Some(RouteKind::Ingress), Some(RouteKind::HttpRoute), None][self as usize]
-    }
-
-    /// `None` deletes it.
-    pub fn put(self, index: &mut Index, name: Name, object: Option<&DynamicObject>, now: Option<Timestamp>) {
-        match self.of_route() {
-            Some(kind) => index.put_route(kind, name, object.map(|it| convert::route(kind, it)), now),
-            None => index.routes.put_gateway(name, object.map(convert::gateway)),
-        }
-    }
-
-    fn retain(self, index: &mut Index, listed: &HashSet<Name>, now: Option<Timestamp>) {
-        let known: Vec<Name> = match self.of_route() {
-            Some(kind) => index.routes.names(kind).cloned().collect(),
-            None => index.routes.gateway_names().cloned().collect(),
-        };
-        for name in known.into_iter().filter(|name| !listed.contains(name)) {
-            self.put(index, name, None, now);
-        }
-    }
-}
 
 #[derive(Clone, Default)]
 enum Status {
