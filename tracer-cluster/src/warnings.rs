@@ -16,6 +16,7 @@ use tracer_evidence::cluster::Name;
 use tracer_evidence::request::TellOwner;
 
 use crate::cluster::Cluster;
+use crate::convert::uid_of;
 use crate::error::Result;
 
 const COMPONENT: &str = "tracer";
@@ -25,8 +26,6 @@ const MAX_MESSAGE_BYTES: usize = 1024;
 /// Leaves room for the rest within a name's 253 characters.
 const MAX_STEM: usize = 180;
 const UID_PREFIX: usize = 8;
-/// `kubectl describe` looks for a static pod's Events under this UID.
-const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
 
 impl Cluster {
     /// Adds failures to the Event of a pod or a Service. Nothing is written about an object that is gone.
@@ -84,11 +83,10 @@ impl Cluster {
         let api = Api::<K>::namespaced(server.client.clone(), &name.namespace);
         let params = named(&name.name).match_any();
         let list = server.request("list", resource).within(TIMEOUT, api.list(&params)).await?;
-        Ok(list.items.first().map(|object| {
-            let mirrored = object.meta().annotations.as_ref().and_then(|all| all.get(MIRROR_ANNOTATION));
-            let uid = mirrored.or(object.meta().uid.as_ref()).cloned();
-            ObjectReference { uid, ..object.object_ref(&()) }
-        }))
+        Ok(list
+            .items
+            .first()
+            .map(|object| ObjectReference { uid: uid_of(object.meta()), ..object.object_ref(&()) }))
     }
 }
 

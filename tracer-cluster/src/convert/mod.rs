@@ -19,9 +19,18 @@ pub use pod::{TEMPLATE_HASH_LABEL, pod};
 pub use policy::policy;
 pub use service::{service, slice};
 
+/// On the API's mirror of a static pod: the UID that the kubelet uses.
+const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
+
 /// An object of the whole cluster has an empty namespace.
 pub fn name_of(metadata: &ObjectMeta) -> Name {
     Name::new(metadata.namespace.as_deref().unwrap_or_default(), metadata.name.as_deref().unwrap_or_default())
+}
+
+/// A static pod goes by the kubelet's UID, under which `kubectl describe` also looks for its Events.
+pub fn uid_of(metadata: &ObjectMeta) -> Option<String> {
+    let mirrored = metadata.annotations.as_ref().and_then(|all| all.get(MIRROR_ANNOTATION));
+    mirrored.or(metadata.uid.as_ref()).cloned()
 }
 
 pub fn node(node: core::Node) -> Node {

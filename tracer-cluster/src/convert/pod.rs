@@ -5,11 +5,9 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::api::ObjectMeta;
 use tracer_evidence::cluster::{Container, ContainerPort, Exit, Phase, Pod, PreStop, Workload};
 
-use super::{address, name_of, port, protocol};
+use super::{address, name_of, port, protocol, uid_of};
 
 pub const TEMPLATE_HASH_LABEL: &str = "pod-template-hash";
-/// On the API's mirror of a static pod: the UID that the kubelet uses.
-const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
 const DEFAULT_CONTAINER_ANNOTATION: &str = "kubectl.kubernetes.io/default-container";
 
 pub fn pod(pod: core::Pod) -> Pod {
@@ -35,7 +33,7 @@ pub fn pod(pod: core::Pod) -> Pod {
 
     Pod {
         name: name_of(&metadata),
-        uid: annotation(MIRROR_ANNOTATION).or(metadata.uid.as_ref()).cloned().unwrap_or_default(),
+        uid: uid_of(&metadata).unwrap_or_default(),
         labels: metadata.labels.clone().unwrap_or_default(),
         node: spec.node_name.clone().filter(|node| !node.is_empty()),
         addresses: match &status.pod_ips {
