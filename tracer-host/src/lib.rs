@@ -27,6 +27,7 @@ mod tc;
 mod topology;
 mod tunnel;
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -61,5 +62,10 @@ impl Host {
 
     pub fn node(&self) -> NetnsId {
         self.namespaces.node()
+    }
+
+    /// The root of the node's files. In a container that is not the agent's own.
+    fn root(&self) -> &'static Path {
+        Path::new(if procfs::netns(1) == Some(self.node()) { "/proc/1/root" } else { "/" })
     }
 }

@@ -1,7 +1,6 @@
 //! A node's whole routing table and its CNI configuration, for comparing nodes.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
-use std::path::Path;
 
 use ipnet::IpNet;
 use tracer_evidence::survey::RouteEntry;
@@ -9,7 +8,7 @@ use tracer_evidence::survey::RouteEntry;
 use crate::dns::files::Etc;
 use crate::error::Context;
 use crate::netlink::{Attr, Message, Request, field};
-use crate::{Host, Result, procfs, sys};
+use crate::{Host, Result, sys};
 
 const RTMSG_LEN: usize = 12;
 /// Under `/etc`.
@@ -37,9 +36,7 @@ impl Host {
 
     /// The name and text of the CNI configuration that a runtime would use: the first by name.
     pub fn cni_config(&self) -> Result<Option<(String, String)>> {
-        // In a container the agent's own root is not the host's.
-        let root = if procfs::netns(1) == Some(self.node()) { "/proc/1/root" } else { "/" };
-        let mut etc = Etc::open(Path::new(root), None)?;
+        let mut etc = Etc::open(self.root(), None)?;
         let names = etc.list(CNI_FOLDER).context("list /etc/cni/net.d")?.into_iter();
         let first = names.filter(|name| CNI_ENDINGS.iter().any(|ending| name.ends_with(ending))).min();
         Ok(first.map(|name| {

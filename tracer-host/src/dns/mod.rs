@@ -124,10 +124,8 @@ impl Host {
             }
             return Ok((format!("/proc/{pid}/root").into(), None));
         }
-        // In a container the agent's own root is not the host's.
-        let root = if procfs::netns(1) == Some(self.node()) { "/proc/1/root" } else { "/" };
         let named = self.namespaces.named().find(|(_, place)| place.netns == actor.netns);
-        Ok((root.into(), named.map(|(name, _)| name)))
+        Ok((self.root().to_path_buf(), named.map(|(name, _)| name)))
     }
 }
 
