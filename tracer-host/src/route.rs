@@ -12,7 +12,7 @@ use crate::error::Context;
 use crate::netlink::{Attr, Message, Request, Socket, field};
 use crate::{Error, Host, Result, link, sys};
 
-const RTMSG_LEN: usize = 12;
+pub const RTMSG_LEN: usize = 12;
 const RTA_VIA: u16 = 18;
 const RTM_F_FIB_MATCH: u32 = 0x2000;
 const RTNEXTHOP_LEN: usize = 8;
@@ -62,13 +62,18 @@ impl Host {
     }
 }
 
+/// The request to dump one family's routes, from every table.
+pub fn all_routes(family: u8) -> Request {
+    let mut header = [0; RTMSG_LEN];
+    header[0] = family;
+    Request::new(libc::RTM_GETROUTE, &header)
+}
+
 /// The interfaces that the main table's default routes leave by.
 pub fn default_interfaces(socket: &mut Socket) -> io::Result<HashSet<u32>> {
     let mut interfaces = HashSet::new();
     for family in [sys::AF_INET, sys::AF_INET6] {
-        let mut header = [0; RTMSG_LEN];
-        header[0] = family;
-        let defaults = socket.dump(&Request::new(libc::RTM_GETROUTE, &header), |message| {
+        let defaults = socket.dump(&all_routes(family), |message| {
             let [_family, prefix_len, _, _, table] = field(message.payload, 0)?;
             (prefix_len == 0 && table == libc::RT_TABLE_MAIN).then(|| next_hop_interfaces(message))
         })?;

@@ -7,10 +7,10 @@ use tracer_evidence::survey::RouteEntry;
 
 use crate::dns::files::Etc;
 use crate::error::Context;
-use crate::netlink::{Attr, Message, Request, field};
+use crate::netlink::{Attr, Message, field};
+use crate::route::{RTMSG_LEN, all_routes};
 use crate::{Host, Result, sys};
 
-const RTMSG_LEN: usize = 12;
 /// Under `/etc`.
 const CNI_FOLDER: &str = "cni/net.d";
 /// Other files there, such as a plugin's kubeconfig, are never opened.
@@ -22,9 +22,7 @@ impl Host {
         let mut socket = self.rtnetlink(self.node())?;
         let (mut routes, mut room) = (Vec::new(), limit);
         for family in [sys::AF_INET, sys::AF_INET6] {
-            let mut header = [0; RTMSG_LEN];
-            header[0] = family;
-            let listed = socket.dump(&Request::new(libc::RTM_GETROUTE, &header), |message| {
+            let listed = socket.dump(&all_routes(family), |message| {
                 let route = parse_route(message)?;
                 room = room.checked_sub(1)?;
                 Some(route)
