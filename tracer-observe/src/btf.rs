@@ -137,6 +137,11 @@ impl<'a> Btf<'a> {
         })
     }
 
+    /// The same in bytes.
+    pub fn offset(&self, path: &str) -> Option<u32> {
+        self.bit_offset(path).map(|bits| bits / 8)
+    }
+
     pub fn size(&self, name: &str) -> Option<u32> {
         self.named(STRUCT, name).next().map(|found| found.target)
     }

@@ -15,20 +15,19 @@ use crate::stalls::{self, jiffy};
 pub fn layout(btf: &Btf) -> Option<ClosingLayout> {
     // The programs use some of these offsets too.
     stalls::layout(btf)?;
-    let offset = |path: &str| btf.bit_offset(path).map(|bits| bits / 8);
     Some(ClosingLayout {
         known: 1,
         jiffies_per_second: Duration::from_secs(1).div_duration_f32(jiffy()).round() as u32,
-        file_socket: offset("sock.sk_socket")?,
-        bytes_received: offset("tcp_sock.bytes_received")?,
-        segments_in: offset("tcp_sock.data_segs_in")?,
-        segments_out: offset("tcp_sock.data_segs_out")?,
-        rcv_nxt: offset("tcp_sock.rcv_nxt")?,
-        copied_seq: offset("tcp_sock.copied_seq")?,
-        write_seq: offset("tcp_sock.write_seq")?,
-        last_sent_at: offset("tcp_sock.lsndtime")?,
-        task_flags: offset("task_struct.flags")?,
-        task_exit_code: offset("task_struct.exit_code")?,
+        file_socket: btf.offset("sock.sk_socket")?,
+        bytes_received: btf.offset("tcp_sock.bytes_received")?,
+        segments_in: btf.offset("tcp_sock.data_segs_in")?,
+        segments_out: btf.offset("tcp_sock.data_segs_out")?,
+        rcv_nxt: btf.offset("tcp_sock.rcv_nxt")?,
+        copied_seq: btf.offset("tcp_sock.copied_seq")?,
+        write_seq: btf.offset("tcp_sock.write_seq")?,
+        last_sent_at: btf.offset("tcp_sock.lsndtime")?,
+        task_flags: btf.offset("task_struct.flags")?,
+        task_exit_code: btf.offset("task_struct.exit_code")?,
     })
 }
 

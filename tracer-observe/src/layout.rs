@@ -114,8 +114,7 @@ fn layout(btf: &Btf, reasons: &HashMap<u32, String>) -> Result<Layout, Error> {
 }
 
 fn conntrack(btf: &Btf) -> Option<ConntrackLayout> {
-    let offset = |path: &str| btf.bit_offset(path).map(|bits| bits / 8);
-    let original = offset("nf_conn.tuplehash")? + offset("nf_conntrack_tuple_hash.tuple")?;
+    let original = btf.offset("nf_conn.tuplehash")? + btf.offset("nf_conntrack_tuple_hash.tuple")?;
     let tuple = [
         ("src.u3", offset_of!(Tuple, source)),
         ("src.u", offset_of!(Tuple, source_port)),
@@ -124,14 +123,17 @@ fn conntrack(btf: &Btf) -> Option<ConntrackLayout> {
         ("dst.u", offset_of!(Tuple, destination_port)),
         ("dst.protonum", offset_of!(Tuple, protocol)),
     ];
-    if tuple.iter().any(|&(path, ours)| offset(&format!("nf_conntrack_tuple.{path}")) != Some(ours as u32)) {
+    if tuple
+        .iter()
+        .any(|&(path, ours)| btf.offset(&format!("nf_conntrack_tuple.{path}")) != Some(ours as u32))
+    {
         return None;
     }
     Some(ConntrackLayout {
         known: 1,
         original,
         reply: original + btf.size("nf_conntrack_tuple_hash")?,
-        mark: offset("nf_conn.mark").unwrap_or(ABSENT),
+        mark: btf.offset("nf_conn.mark").unwrap_or(ABSENT),
     })
 }
 

@@ -11,21 +11,20 @@ use tracer_evidence::stall::{MIN_IDLE_MILLIS, Sign, Stall};
 use crate::btf::Btf;
 
 pub fn layout(btf: &Btf) -> Option<StallLayout> {
-    let offset = |path: &str| btf.bit_offset(path).map(|bits| bits / 8);
     Some(StallLayout {
         known: 1,
         min_idle_jiffies: Duration::from_millis(MIN_IDLE_MILLIS.into()).div_duration_f32(jiffy()) as u32,
-        skb_len: offset("sk_buff.len")?,
-        timeouts: offset("inet_connection_sock.icsk_retransmits")?,
-        rto: offset("inet_connection_sock.icsk_rto")?,
-        last_data_at: offset("inet_connection_sock.icsk_ack.lrcvtime")?,
-        last_ack_at: offset("tcp_sock.rcv_tstamp")?,
-        snd_nxt: offset("tcp_sock.snd_nxt")?,
-        mss: offset("tcp_sock.mss_cache")?,
-        header_length: offset("tcp_sock.tcp_header_len")?,
-        bytes_acked: offset("tcp_sock.bytes_acked")?,
-        delivered: offset("tcp_sock.delivered")?,
-        sacked: offset("tcp_sock.sacked_out")?,
+        skb_len: btf.offset("sk_buff.len")?,
+        timeouts: btf.offset("inet_connection_sock.icsk_retransmits")?,
+        rto: btf.offset("inet_connection_sock.icsk_rto")?,
+        last_data_at: btf.offset("inet_connection_sock.icsk_ack.lrcvtime")?,
+        last_ack_at: btf.offset("tcp_sock.rcv_tstamp")?,
+        snd_nxt: btf.offset("tcp_sock.snd_nxt")?,
+        mss: btf.offset("tcp_sock.mss_cache")?,
+        header_length: btf.offset("tcp_sock.tcp_header_len")?,
+        bytes_acked: btf.offset("tcp_sock.bytes_acked")?,
+        delivered: btf.offset("tcp_sock.delivered")?,
+        sacked: btf.offset("tcp_sock.sacked_out")?,
         unused: 0,
     })
 }
