@@ -10,10 +10,11 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use sha2::{Digest, Sha256};
 
+use crate::archive;
 use crate::binary::{self, Arch};
+use crate::image::Payload;
 use crate::shell::{Run, command, root};
 use crate::tar_file::Tar;
-use crate::{archive, image, licences};
 
 const STEM: &str = concat!("tracer-", env!("CARGO_PKG_VERSION"));
 const PLUGIN: &str = "kubectl-tracer";
@@ -24,11 +25,12 @@ const COMPLETIONS: [(&str, &str); 3] = [("bash", "tracer.bash"), ("fish", "trace
 pub fn write(out: &Path, tag: &str, arch: Arch) -> Result<()> {
     archive::tag_of(tag)?;
     fs::create_dir_all(out).with_context(|| format!("cannot create {}", out.display()))?;
-    image::write(&out.join(format!("{STEM}-image-{arch}.tar")), tag, arch)?;
+    let payload = Payload::build(arch)?;
+    payload.write_image(&out.join(format!("{STEM}-image-{arch}.tar")), tag)?;
 
     let name = format!("{STEM}-linux-{arch}");
     let mut packed = GzEncoder::new(Vec::new(), Compression::default());
-    packed.write_all(&contents(&name, arch)?)?;
+    packed.write_all(&contents(&name, &payload)?)?;
     fs::write(out.join(format!("{name}.tar.gz")), packed.finish()?)?;
     // By itself too, for machines that the binary does not run on.
     fs::copy(root().join("deploy").join(PLUGIN), out.join(PLUGIN))?;
@@ -40,16 +42,20 @@ pub fn write(out: &Path, tag: &str, arch: Arch) -> Result<()> {
     Ok(())
 }
 
-fn contents(folder: &str, arch: Arch) -> Result<Vec<u8>> {
+fn contents(folder: &str, payload: &Payload) -> Result<Vec<u8>> {
     let mut tar = Tar::new();
     let mut add = |path: &str, mode, content: &[u8]| tar.file(&format!("{folder}/{path}"), mode, content);
-    add("tracer", 0o755, &fs::read(binary::build(arch)?)?)?;
+    add("tracer", 0o755, &fs::read(&payload.binary)?)?;
     add(PLUGIN, 0o755, &fs::read(root().join("deploy").join(PLUGIN))?)?;
-    for (file, text) in licences::files(arch)? {
+    for (file, text) in &payload.licences {
         add(file, 0o644, text.as_bytes())?;
     }
     // Only a binary for this machine can be asked.
-    let native = binary::build(Arch::default())?;
+    let native = if payload.arch == Arch::default() {
+        payload.binary.clone()
+    } else {
+        binary::build(Arch::default())?
+    };
     for (shell, file) in COMPLETIONS {
         let script = command(&native).args(["completions", shell]).read()?;
         add(&format!("completions/{file}"), 0o644, script.as_bytes())?;
