@@ -157,7 +157,7 @@ impl Cluster {
     }
 
     pub fn node_count(&self) -> usize {
-        self.state.index().nodes.iter().count()
+        self.state.index().nodes.count()
     }
 
     pub fn node_names(&self) -> Result<Vec<String>> {
