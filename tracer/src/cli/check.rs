@@ -1,5 +1,6 @@
 //! `tracer check`. It asks the agent a few questions for each node, and sums up the reports here.
 
+use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
 
@@ -58,7 +59,7 @@ pub async fn run(socket: &Path, args: Args) -> Result<u8> {
     let members = progress::during(|| "choosing pods on each node".to_owned(), survey(socket)).await?;
     let trials = check::trials(&members, dns_service(socket).await?.as_ref(), args.outside.as_ref());
     if trials.len() > MANY {
-        eprintln!("trying {} connections from {} nodes", trials.len(), members.len());
+        writeln!(std::io::stderr(), "trying {} connections from {} nodes", trials.len(), members.len()).ok();
     }
     let unread_policies = members.iter().flat_map(|member| &member.picks).any(|picks| picks.unread_policies);
     let tried = std::cell::Cell::new(0);

@@ -181,7 +181,7 @@ fn save(snapshot: &Snapshot, path: &Path) -> Result<()> {
 fn write_capture(snapshot: &Snapshot, path: &Path) -> Result<()> {
     let (file, packets) = capture::pcapng(snapshot)?;
     if packets == 0 {
-        writeln!(io::stderr(), "the capture is empty: no packet of this flow was seen")?;
+        writeln!(io::stderr(), "the capture is empty: no packet of this flow was seen").ok();
     }
     write(path, &file)
 }
