@@ -38,6 +38,24 @@ fn namespaces_and_processes_as_sources() -> Result<()> {
 
 #[test]
 #[ignore = "needs root"]
+fn a_question_about_a_missing_route_is_no_failure() -> Result<()> {
+    let Some(binary) = tracer_binary() else { return Ok(()) };
+    let mut plain = PlainHost::start("gateway")?;
+    let (laptop, printer) = (plain.add_namespace("laptop")?, plain.add_namespace("printer")?);
+    plain.start_agent(&binary)?;
+    let tail = Tail::start(&plain.host, "")?;
+    for ports in ["", "ipproto udp sport 40000 dport 6310"] {
+        plain.host.run(&format!("! ip route get 192.0.2.9 from {laptop} iif to-laptop {ports}"))?;
+    }
+    plain.call("laptop", &format!("{printer}:6311"))?;
+    tail.await_code("port-closed")?;
+    let lines = plain.host.run("sleep 0.5; tracer tail --no-follow 2>/dev/null")?;
+    ensure!(lines.lines().count() == 1, "only the refusal is a failure:\n{lines}");
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root"]
 fn what_the_agent_lacks_is_said_in_a_sentence() -> Result<()> {
     let Some(binary) = tracer_binary() else { return Ok(()) };
     let mut plain = PlainHost::start("gateway")?;

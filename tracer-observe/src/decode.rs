@@ -40,7 +40,7 @@ impl Decoder {
             sender: sender(&event.sender),
         };
         let drop = if event.sighting.place == place::DROPPED { self.sighting(&event.sighting) } else { None };
-        Some(Failure { attempt, count: 0, drop })
+        (!drop.as_ref().is_some_and(is_route_query)).then_some(Failure { attempt, count: 0, drop })
     }
 
     fn origin(&self, event: &tables::Event, flow: Flow) -> Option<Origin> {
@@ -118,6 +118,13 @@ impl Decoder {
             ttl: ttl as u8,
         }
     }
+}
+
+/// To answer `ip route get`, the kernel makes up a packet, which it drops if there is no route.
+fn is_route_query(sighting: &Sighting) -> bool {
+    let Event::Dropped(drop) = &sighting.event else { return false };
+    let has_no_ports = (sighting.flow.client.port(), sighting.flow.server.port()) == (0, 0);
+    has_no_ports || drop.function.as_ref().is_some_and(|name| name.starts_with("inet_rtm_getroute"))
 }
 
 fn address(words: raw::Address) -> IpAddr {
