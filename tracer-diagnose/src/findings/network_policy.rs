@@ -135,7 +135,8 @@ pub fn further_denials(case: Case, found: &[Finding]) -> Step<Vec<Finding>> {
             let Judgement::Denied(denial) = &ruling.judgement else { return None };
             Some(denied(case, &ruling, denial, Basis::Predicted))
         });
-    Ok(further.filter(|finding| found.iter().all(|known| !known.repeats(finding))).collect())
+    // By title, since only the observed denial quotes a rule.
+    Ok(further.filter(|finding| found.iter().all(|known| known.title != finding.title)).collect())
 }
 
 /// Denials of a call that got through, or that the readable rules would let through.

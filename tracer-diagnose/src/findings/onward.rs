@@ -50,7 +50,7 @@ pub fn causes(case: Case, found: &[Finding]) -> Step<Vec<Finding>> {
     } else {
         "The packet did not get this far. This would stop it next."
     };
-    let is_new = |finding: &Finding| found.iter().all(|known| !known.repeats(finding));
+    let is_new = |finding: &Finding| found.iter().all(|known| known.title != finding.title);
     Ok(each.concat().into_iter().filter(is_new).map(|finding| finding.because(remark)).collect())
 }
 
