@@ -1,5 +1,7 @@
 //! Failures that are over by the time someone asks.
 
+use tracer_tests::wait;
+
 use crate::prelude::*;
 
 #[test]
@@ -50,7 +52,7 @@ fn a_reset_shows_only_with_all() -> Result<()> {
     s.serve("catalog-0", "--port 7180 --stalled")?;
     let waiting = format!("{} lab-app call catalog:7100 --timeout-ms 20000", s.pod("shopper")?.enter());
     s.spawn(NODE1, "waiting", &waiting)?;
-    tracer_tests::wait::until("an open connection", 10, || {
+    wait::until("an open connection", 10, || {
         ensure!(s.inside("catalog-0", "ss -Htn state established")?.contains("7180"), "there is none");
         Ok(())
     })?;
@@ -72,6 +74,7 @@ fn two_rules_in_turn_are_two_causes() -> Result<()> {
             &format!("FORWARD -p tcp --dport 7180 -m comment --comment {comment} -j DROP"),
         )?;
         call.gives(fault("timeout", "firewall-rule").names(&[comment]))?;
+        wait::out_the_fold();
         s.mend()?;
     }
     let both = fault("timeout", "firewall-rule").names(&["first-audit"]).mentions(&["second-audit"]);

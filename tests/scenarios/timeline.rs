@@ -35,6 +35,7 @@ fn a_selector_is_switched_before_the_new_pods_are_ready() -> Result<()> {
     let (call, began) = (s.call("shopper", "catalog:7100"), now(&s)?);
     s.patch_service("catalog", json!({"selector": {"app": "catalgo"}}))?;
     call.gives(fault("refused", "service-selector-mismatch"))?;
+    wait::out_the_fold();
     s.patch_service("catalog", json!({"selector": {"app": "catalog"}}))?;
     call.works()?;
 

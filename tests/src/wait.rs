@@ -24,3 +24,8 @@ pub fn until<T>(what: &str, seconds: u64, mut attempt: impl FnMut() -> Result<T>
         pause = LONGEST_PAUSE.min(pause * 3 / 2);
     }
 }
+
+/// Like failures of the next moments would be counted with the last one, whatever their cause.
+pub fn out_the_fold() {
+    thread::sleep(Duration::from_millis(2500));
+}
