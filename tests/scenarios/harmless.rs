@@ -17,6 +17,9 @@ use crate::prelude::*;
 fn a_kill_under_load_loses_no_packet_and_leaves_no_program() -> Result<()> {
     let Some(binary) = tracer_binary() else { return Ok(()) };
     let mut rig = Rig::start()?;
+    // Before tcx the very first agent adds a qdisc, for which the kernel stops the interface for an instant.
+    rig.start_agent(&binary)?;
+    rig.plain.kill_agent()?;
     // The first fails if one datagram is lost.
     let (mut datagrams, mut requests) = (Load::Datagrams.prepare(&rig)?, Load::Requests.prepare(&rig)?);
     let restart_twice = || {
