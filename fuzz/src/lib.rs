@@ -55,13 +55,15 @@ pub use observe::{btf, clock, closings, stalls, symbols};
 #[path = "../../tracer-rules/src"]
 mod rules {
     pub mod ages;
+    #[path = "decode/all_local.rs"]
+    pub mod all_local;
     pub mod decode;
     pub mod eval;
     pub mod model;
     pub mod owner;
     pub mod print;
 }
-pub use rules::{ages, decode, eval, model, owner, print};
+pub use rules::{ages, all_local, decode, eval, model, owner, print};
 
 #[path = "../../tracer/src/agent/history"]
 pub mod history {

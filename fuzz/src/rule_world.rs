@@ -1,17 +1,16 @@
 //! A namespace made of decoded rules, which are printed and then given packets.
 
-use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use tracer_evidence::host::{Link, Route};
 use tracer_evidence::net::{Direction, Flow, Protocol};
 use tracer_evidence::packet::Segment;
 use tracer_evidence::rules::Packet;
 
 use crate::ages::Fingerprint;
+use crate::all_local::AllLocal;
 use crate::decode::{References, ipset, nft_set};
-use crate::eval::{self, Library, Lookup, Surroundings};
+use crate::eval::{self, Library};
 use crate::model::{BaseChain, Chain, Elements, Family, IpSet, Set, Table};
 use crate::netlink::Attrs;
 use crate::{Error, owner, print};
@@ -100,34 +99,6 @@ impl Library for World<'_> {
     }
 
     fn appeared(&self, _: Fingerprint) -> Option<Timestamp> {
-        None
-    }
-}
-
-struct AllLocal;
-
-impl Surroundings for AllLocal {
-    fn links(&self) -> &[Link] {
-        &[]
-    }
-
-    fn route(&self, _: Lookup) -> Result<Route, Error> {
-        Ok(Route::Local)
-    }
-
-    fn bridge_calls_ip_hooks(&self, _: &str, _: bool) -> bool {
-        false
-    }
-
-    fn bridge_port(&self, _: &str, _: IpAddr) -> Option<String> {
-        None
-    }
-
-    fn queue_is_read(&self, _: u16) -> bool {
-        true
-    }
-
-    fn virtual_server(&self, _: Protocol, _: SocketAddr) -> Option<Vec<SocketAddr>> {
         None
     }
 }

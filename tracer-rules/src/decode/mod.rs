@@ -12,6 +12,8 @@ mod registers;
 mod xt;
 
 #[cfg(test)]
+mod all_local;
+#[cfg(test)]
 mod tests;
 
 use std::sync::Arc;

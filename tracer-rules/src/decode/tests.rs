@@ -1,6 +1,6 @@
 //! No bytes make a decoder panic, nor the printers and the evaluator on what it returns.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -8,16 +8,16 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
-use tracer_evidence::host::{Link, Route};
 use tracer_evidence::net::{Direction, Flow, Protocol};
 use tracer_evidence::packet::Segment;
 use tracer_evidence::rules::{Backend, Owner, Packet};
 use tracer_host::netlink::Attrs;
 
+use super::all_local::AllLocal;
 use super::legacy::{Info, LegacyTable};
 use super::*;
 use crate::ages::Fingerprint;
-use crate::eval::{self, Library, Lookup, Surroundings};
+use crate::eval::{self, Library};
 use crate::model::{BaseChain, Chain, ChainKind, Elements, Family, Hook, IpSet, Rule, Table};
 use crate::{Error, print};
 
@@ -79,34 +79,6 @@ impl Library for World {
     }
 
     fn appeared(&self, _: Fingerprint) -> Option<Timestamp> {
-        None
-    }
-}
-
-struct AllLocal;
-
-impl Surroundings for AllLocal {
-    fn links(&self) -> &[Link] {
-        &[]
-    }
-
-    fn route(&self, _: Lookup) -> Result<Route, Error> {
-        Ok(Route::Local)
-    }
-
-    fn bridge_calls_ip_hooks(&self, _: &str, _: bool) -> bool {
-        false
-    }
-
-    fn bridge_port(&self, _: &str, _: IpAddr) -> Option<String> {
-        None
-    }
-
-    fn queue_is_read(&self, _: u16) -> bool {
-        true
-    }
-
-    fn virtual_server(&self, _: Protocol, _: SocketAddr) -> Option<Vec<SocketAddr>> {
         None
     }
 }

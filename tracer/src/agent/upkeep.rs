@@ -47,14 +47,14 @@ pub async fn follow_pods(agent: Arc<Agent>, mut changes: Changes) {
 pub async fn follow_rules(agent: Arc<Agent>) {
     loop {
         // A failure here shows again, as a blind spot, in each report that needs the rules.
-        if let Err(error) = agent.blocking(|agent| Ok(agent.rules.refresh(agent.host.node())?)).await {
+        let look = |agent: &Agent| {
+            let refreshed = agent.rules.refresh(agent.host.node());
+            agent.note_rule_edits();
+            Ok(refreshed?)
+        };
+        if let Err(error) = agent.blocking(look).await {
             debug!("{error:#}");
         }
-        let note = |agent: &Agent| {
-            agent.note_rule_edits();
-            Ok(())
-        };
-        agent.blocking(note).await.ok();
         tokio::time::sleep(RULES_INTERVAL).await;
     }
 }

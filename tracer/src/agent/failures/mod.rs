@@ -72,16 +72,22 @@ impl Failures {
         )
     }
 
-    /// Puts an event on record, and tells each `tail` and outlet. A muted one is only a note for `tail --all`.
+    /// Puts an event on record, and tells each `tail` and outlet.
     pub fn publish(&self, event: Event, attempt: Attempt, snapshot: &Snapshot) {
         let event = event.with_workloads(snapshot);
-        if let Some(note) = self.outlets.mute.silence(&event, &attempt) {
-            self.live.send(Feed::Event(Box::new(note))).ok();
+        if self.mutes(&event, &attempt) {
             return;
         }
         self.outlets.tell(&event);
         self.history.record(&event, attempt, snapshot);
         self.live.send(Feed::Event(Box::new(event))).ok();
+    }
+
+    /// Whether the mute list silences the event, which is then only a note for `tail --all`.
+    fn mutes(&self, event: &Event, attempt: &Attempt) -> bool {
+        let Some(note) = self.outlets.mute.silence(event, attempt) else { return false };
+        self.live.send(Feed::Event(Box::new(note))).ok();
+        true
     }
 
     pub fn remark(&self, sentence: String) {

@@ -12,7 +12,6 @@ use super::fold::Storm;
 use crate::agent::outlets::Loss;
 use crate::agent::{Agent, lock};
 use crate::event::{Event, Parties};
-use crate::protocol::Feed;
 
 /// Apart from those of single failures, so that a storm delays no other pod's.
 static DIAGNOSES: Semaphore = Semaphore::const_new(4);
@@ -37,9 +36,8 @@ impl Agent {
         let failure = Failure { attempt: example.clone(), count, drop: None };
         let diagnosed = report.clone().and_then(|report| Event::of(report, &failure, &self.node));
         if let (Origin::Local(_), Some(event)) = (&example.origin, diagnosed)
-            && let Some(note) = self.failures.outlets.mute.silence(&event.with_workloads(&snapshot), &example)
+            && self.failures.mutes(&event.with_workloads(&snapshot), &example)
         {
-            self.failures.live.send(Feed::Event(Box::new(note))).ok();
             return;
         }
         Loss::Undiagnosed.add(count);

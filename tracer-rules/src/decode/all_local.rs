@@ -1,0 +1,37 @@
+//! A host on which every address is local, for the tests and the fuzz targets.
+
+use std::net::{IpAddr, SocketAddr};
+
+use tracer_evidence::host::{Link, Route};
+use tracer_evidence::net::Protocol;
+
+use crate::Error;
+use crate::eval::{Lookup, Surroundings};
+
+pub struct AllLocal;
+
+impl Surroundings for AllLocal {
+    fn links(&self) -> &[Link] {
+        &[]
+    }
+
+    fn route(&self, _: Lookup) -> Result<Route, Error> {
+        Ok(Route::Local)
+    }
+
+    fn bridge_calls_ip_hooks(&self, _: &str, _: bool) -> bool {
+        false
+    }
+
+    fn bridge_port(&self, _: &str, _: IpAddr) -> Option<String> {
+        None
+    }
+
+    fn queue_is_read(&self, _: u16) -> bool {
+        true
+    }
+
+    fn virtual_server(&self, _: Protocol, _: SocketAddr) -> Option<Vec<SocketAddr>> {
+        None
+    }
+}
