@@ -35,7 +35,7 @@ fn the_place_of_a_drop_does_for_its_reason() -> Result<()> {
     let s = Scenario::healthy()?;
     let binary = tracer_binary()?;
     for node in NODES {
-        s.use_agent(node, &binary, "--without drop-reasons,tcx")?;
+        s.use_agent(node, &binary, "--without drop-reasons,direct-reads,tcx")?;
         let seen = s.on(node, "tracer status; tc qdisc show")?;
         let is_attached = seen.contains("clsact") || !seen.contains("netif_receive_skb");
         ensure!(seen.contains("✗ drop reasons") && !is_attached, "the features are not masked:\n{seen}");

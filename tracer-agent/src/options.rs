@@ -93,6 +93,7 @@ impl Options {
         tracer_observe::Mask {
             drop_reasons: self.without.contains(&Feature::DropReasons),
             tcx: self.without.contains(&Feature::Tcx),
+            casts: self.without.contains(&Feature::DirectReads),
         }
     }
 }
@@ -109,6 +110,8 @@ enum HooksFlag {
 enum Feature {
     /// The reasons of drops, from Linux 5.17
     DropReasons,
+    /// Reading the kernel's memory with no helper call, from Linux 6.2
+    DirectReads,
     /// Links for tc programs, from Linux 6.6
     Tcx,
 }

@@ -8,6 +8,10 @@ use crate::stall::StallLayout;
 pub const ABSENT: u32 = u32::MAX;
 /// Drop reasons from this number on belong to subsystems, and count as [`reason::FAULT`].
 pub const CLASSIFIED_REASONS: usize = 256;
+/// The programs call this number where they mean `bpf_rdonly_cast`. The loader puts that function's own in its place.
+pub const CAST_PLACEHOLDER: u32 = 0x7472_6163;
+/// How far past a cast address the programs may load.
+pub const CAST_BYTES: usize = 64;
 
 /// What a drop reason says about a drop.
 pub mod reason {
@@ -34,6 +38,9 @@ pub struct Layout {
     /// Positions among the arguments of `kfree_skb`.
     pub drop_reason_argument: u32,
     pub drop_socket_argument: u32,
+    /// The BTF ids of `bpf_rdonly_cast`, and of a struct that begins with [`CAST_BYTES`] bytes. Both are 0 without it.
+    pub cast_function: u32,
+    pub cast_type: u32,
 
     pub skb_dev: u32,
     pub skb_sk: u32,

@@ -196,8 +196,8 @@ fn glance_at_frame(context: &TcContext) -> Glance {
 
 #[inline(always)]
 fn glance_at_header(header: u64) -> Glance {
-    let bytes: [u8; IPV6_HEADER + TCP_PREFIX] = read(header, 0);
-    glance(|offset| bytes[offset], |_| true)
+    let words: [u64; (IPV6_HEADER + TCP_PREFIX).div_ceil(8)] = read(header, 0);
+    glance(|offset| (words[offset / 8] >> (offset % 8 * 8)) as u8, |_| true)
 }
 
 /// Whatever is not plainly ordinary TCP or UDP is left to the full parser.

@@ -6,7 +6,7 @@ use aya_ebpf::EbpfContext;
 use aya_ebpf::helpers::generated;
 use aya_ebpf::programs::{BtfTracePointContext, TcContext};
 pub use tracer_common::hash::mix;
-use tracer_common::layout::{ABSENT, Layout};
+use tracer_common::layout::{ABSENT, CAST_BYTES, CAST_PLACEHOLDER, Layout};
 
 pub const ETHERTYPE_IPV4: u16 = 0x0800_u16.to_be();
 pub const ETHERTYPE_IPV6: u16 = 0x86dd_u16.to_be();
@@ -36,8 +36,18 @@ pub fn volatile<T: Copy>(value: &T) -> T {
 /// Reads integers from kernel memory. A bad address gives zeros.
 #[inline(always)]
 pub fn read<T: Copy>(base: u64, offset: u32) -> T {
+    const { assert!(size_of::<T>() <= CAST_BYTES) };
+    let (address, cast_type) = (base.wrapping_add(offset.into()), layout!(cast_type));
+    // The verifier knows which way this goes, and removes the other.
+    if cast_type != 0 {
+        // SAFETY: the loader has made it a call of `bpf_rdonly_cast`, which the verifier turns into a move.
+        // The kernel guards each load from the result.
+        return unsafe {
+            let cast: extern "C" fn(u64, u32) -> *const T = core::mem::transmute(CAST_PLACEHOLDER as usize);
+            cast(address, cast_type).read_volatile()
+        };
+    }
     let mut value = MaybeUninit::<T>::uninit();
-    let address = base.wrapping_add(offset.into());
     // SAFETY: the helper checks the address, and fills the whole value whether it fails or not.
     unsafe {
         generated::bpf_probe_read_kernel(value.as_mut_ptr().cast(), size_of::<T>() as u32, address as _);

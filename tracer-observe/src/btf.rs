@@ -16,6 +16,7 @@ const TYPEDEF: u32 = 8;
 const VOLATILE: u32 = 9;
 const CONST: u32 = 10;
 const RESTRICT: u32 = 11;
+const FUNCTION: u32 = 12;
 const FUNCTION_PROTOTYPE: u32 = 13;
 const VARIABLE: u32 = 14;
 const DATA_SECTION: u32 = 15;
@@ -91,6 +92,19 @@ impl<'a> Btf<'a> {
 
     fn named(&self, kind: u32, name: &str) -> impl Iterator<Item = Type<'a>> {
         self.types.iter().filter(move |it| it.kind == kind && self.is_named(it.name, name)).copied()
+    }
+
+    fn id(&self, kind: u32, name: &str) -> Option<u32> {
+        let place = self.types.iter().position(|it| it.kind == kind && self.is_named(it.name, name))?;
+        u32::try_from(place + 1).ok()
+    }
+
+    pub fn function_id(&self, name: &str) -> Option<u32> {
+        self.id(FUNCTION, name)
+    }
+
+    pub fn struct_id(&self, name: &str) -> Option<u32> {
+        self.id(STRUCT, name)
     }
 
     /// The type behind any typedefs, qualifiers and pointers.

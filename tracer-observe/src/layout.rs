@@ -18,6 +18,7 @@ pub const CONNTRACK_BTF: &str = "/sys/kernel/btf/nf_conntrack";
 pub struct Mask {
     pub drop_reasons: bool,
     pub tcx: bool,
+    pub casts: bool,
 }
 
 pub struct Kernel {
@@ -47,6 +48,9 @@ impl Kernel {
             // The socket came later than the reason.
             (self.layout.drop_reason_argument, self.layout.drop_socket_argument) = (ABSENT, ABSENT);
         }
+        if mask.casts {
+            (self.layout.cast_function, self.layout.cast_type) = (0, 0);
+        }
         self
     }
 }
@@ -56,6 +60,9 @@ fn layout(btf: &Btf, reasons: &HashMap<u32, String>) -> Result<Layout, Error> {
     let offset = |path: &str| bits(path).map(|bits| bits / 8);
     let optional = |path: &str| offset(path).unwrap_or(ABSENT);
     let class = |number: usize| reasons.get(&(number as u32)).map_or(reason::FAULT, |name| classify(name));
+    // That struct is part of the kernel's ABI, and begins with 65 characters.
+    let cast = btf.function_id("bpf_rdonly_cast").zip(btf.struct_id("new_utsname"));
+    let (cast_function, cast_type) = cast.unwrap_or_default();
     Ok(Layout {
         hash_seed: RandomState::new().hash_one(()),
         reason_classes: std::array::from_fn::<_, CLASSIFIED_REASONS, _>(class),
@@ -64,6 +71,8 @@ fn layout(btf: &Btf, reasons: &HashMap<u32, String>) -> Result<Layout, Error> {
         meter: meter::layout(btf).unwrap_or_default(),
         drop_reason_argument: btf.argument("kfree_skb", "skb_drop_reason").unwrap_or(ABSENT),
         drop_socket_argument: btf.argument("kfree_skb", "sock").unwrap_or(ABSENT),
+        cast_function,
+        cast_type,
 
         skb_dev: offset("sk_buff.dev")?,
         skb_sk: offset("sk_buff.sk")?,

@@ -3,7 +3,7 @@
 use aya::maps::{Map, MapError};
 use aya::programs::{BtfTracePoint, ProgramError, SchedClassifier};
 use aya::{Btf, Ebpf, EbpfLoader};
-use tracer_common::layout::Layout;
+use tracer_common::layout::{CAST_PLACEHOLDER, Layout};
 use tracer_evidence::packet::Source;
 
 use crate::error::root_cause;
@@ -51,13 +51,38 @@ pub enum Hooks {
 
 /// Makes the maps and loads the programs. Each program is one source, which fails by itself.
 pub fn load(hooks: Hooks, layout: &Layout, pod_capacity: u32) -> Result<(Ebpf, Vec<Source>), Error> {
+    let loaded = load_once(hooks, layout, pod_capacity);
+    let is_whole = loaded.as_ref().is_ok_and(|(_, sources)| sources.iter().all(|it| it.problem.is_none()));
+    if is_whole || layout.cast_function == 0 {
+        return loaded;
+    }
+    // Without its JIT compiler, for one, a kernel has the function and lets no program call it.
+    drop(loaded);
+    tracing::warn!("connections cost more here: the kernel refused a program with direct reads");
+    load_once(hooks, &Layout { cast_function: 0, cast_type: 0, ..*layout }, pod_capacity)
+}
+
+/// aya cannot link a call of a kernel function, so the programs hold a placeholder for each.
+fn linked(cast_function: u32) -> Vec<u8> {
+    const CALL: u64 = 0x85;
+    const OF_KERNEL_FUNCTION: u64 = 2 << 12;
+    let placeholder = (CALL | u64::from(CAST_PLACEHOLDER) << 32).to_le_bytes();
+    let call = (CALL | OF_KERNEL_FUNCTION | u64::from(cast_function) << 32).to_le_bytes();
+    let mut object = OBJECT.to_vec();
+    if cast_function != 0 {
+        object.as_chunks_mut().0.iter_mut().filter(|it| **it == placeholder).for_each(|it| *it = call);
+    }
+    object
+}
+
+fn load_once(hooks: Hooks, layout: &Layout, pod_capacity: u32) -> Result<(Ebpf, Vec<Source>), Error> {
     let cpus = aya::util::nr_cpus().map_err(|(_, error)| Error::kernel(error))?;
     let mut loader = EbpfLoader::new();
     for (map, entries) in sizes::of_maps(pod_capacity, cpus as u32) {
         loader.map_max_entries(map, entries);
     }
-    let mut ebpf =
-        loader.btf(None).override_global("LAYOUT", layout, true).load(OBJECT).map_err(Error::kernel)?;
+    let loaded = loader.btf(None).override_global("LAYOUT", layout, true).load(&linked(layout.cast_function));
+    let mut ebpf = loaded.map_err(Error::kernel)?;
     let btf = Btf::from_sys_fs().map_err(Error::kernel)?;
     let passage = if hooks == Hooks::Tc { ON_INTERFACES } else { OFF_INTERFACES };
     let mut sources = Vec::new();

@@ -2,6 +2,7 @@
 
 use aya_obj::Object;
 use aya_obj::generated::bpf_insn;
+use tracer_common::layout::CAST_PLACEHOLDER;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/tracer-ebpf"));
 
@@ -15,6 +16,8 @@ const CALLS_A_SUBPROGRAM: u8 = 1;
 fn lack(instruction: &bpf_insn) -> Option<&'static str> {
     let (source, bpf_insn { code, off, imm, .. }) = (instruction.src_reg(), *instruction);
     Some(match code {
+        // An old verifier removes it unread.
+        0x85 if imm.cast_unsigned() == CAST_PLACEHOLDER => return None,
         0x85 if source == CALLS_A_HELPER && imm > LAST_HELPER => "a newer helper",
         0x85 if source > CALLS_A_SUBPROGRAM => "a call of a kernel function",
         0xc3 | 0xdb if imm != PLAIN_ADD => "an atomic other than a plain addition",
