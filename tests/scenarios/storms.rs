@@ -4,9 +4,10 @@ use std::net::{Ipv4Addr, SocketAddrV4};
 use std::thread::sleep;
 use std::time::Duration;
 
+use socket2::{Domain, Socket, Type};
 use tracer_tests::bench::flood::{self, Flood};
-use tracer_tests::bench::rig::{self, CLIENT, FORBIDDEN, Rig, SERVICE};
-use tracer_tests::wait;
+use tracer_tests::bench::rig::{self, CLIENT, FORBIDDEN, Rig, SERVER, SERVICE};
+use tracer_tests::{scenario, wait};
 
 use crate::prelude::*;
 
@@ -79,6 +80,49 @@ fn a_storm_from_two_processors_is_counted_exactly() -> Result<()> {
     let (first, second) =
         flood::during(|| one.send(), || (0..4).map(|_| for_a_moment(|| other.send())).sum::<Result<u64>>())?;
     tail.await_total(&format!("netns/{CLIENT}"), first + second)
+}
+
+/// As `nmap -sS` does, it sends each SYN from one port and with one sequence number.
+#[test]
+#[ignore = "needs root"]
+fn each_syn_of_a_scan_counts_and_hides_no_call_that_works() -> Result<()> {
+    let binary = tracer_binary()?;
+    let mut rig = Rig::start()?;
+    rig.plain.spawn_app(SERVER, "serve --port 7302")?;
+    rig.start_agent(&binary)?;
+    let (tail, src) = (Tail::start(rig.host(), "")?, format!("netns/{CLIENT}"));
+    let mut scan = rig.within(CLIENT, || Ok(Flood::syns(&flood::spread_over(&FORBIDDEN))?))?;
+    let dst = format!("{SERVICE}:7302");
+    let (sent, seen) = flood::during(
+        || scan.send(),
+        || (0..20).map(|_| rig.plain.call(CLIENT, &dst)).collect::<Result<String>>(),
+    )?;
+    ensure!(seen.matches("ok").count() == 20, "{seen}");
+    tail.await_total(&src, sent)?;
+    tail.await_code("firewall-rule")?;
+    success().check(&scenario::explain(rig.host(), &[&src, &dst, "--no-probe"], "scan")?)
+}
+
+/// The kernel sends each SYN again after a second, and most of those enter with no record.
+#[test]
+#[ignore = "needs root"]
+fn a_storm_of_connections_counts_each_once() -> Result<()> {
+    const CONNECTIONS: usize = 900;
+    let binary = tracer_binary()?;
+    let mut rig = Rig::start()?;
+    rig.start_agent(&binary)?;
+    let tail = Tail::start(rig.host(), "")?;
+    let target = SocketAddrV4::new(FORBIDDEN[0], 7303);
+    let dial = |_| {
+        let socket = Socket::new(Domain::IPV4, Type::STREAM.nonblocking(), None)?;
+        ensure!(socket.connect(&target.into()).is_err(), "{target} took a connection");
+        Ok(socket)
+    };
+    let sockets = rig.within(CLIENT, || (0..CONNECTIONS).map(dial).collect::<Result<Vec<_>>>())?;
+    sleep(Duration::from_millis(1500));
+    drop(sockets);
+    sleep(Duration::from_secs(3));
+    tail.await_total(&format!("netns/{CLIENT}"), CONNECTIONS as u64)
 }
 
 /// Each datagram is dropped, and some are refused too: as many as ICMP's rate limit allows.

@@ -24,6 +24,8 @@ pub mod reason {
     pub const ROUTINE_LATER: u8 = 3;
     /// A fault for a handshake or a datagram, and routine for later packets.
     pub const VAGUE: u8 = 4;
+    /// It lay in a socket that was closed, as the last FIN of most connections does. Only a watch wants it.
+    pub const UNREAD: u8 = 5;
 }
 
 #[repr(C)]

@@ -40,6 +40,7 @@ mod user {
         tables::Fold,
         tables::Handshake,
         tables::Interface,
+        tables::Ports,
         tables::Settings,
         tables::Translation
     );

@@ -38,6 +38,7 @@ pub const CLIENT_FAILURES: u32 = 50;
 pub const QUIET_FAILURES: u32 = 8;
 /// A storm's drops are counted unexamined for at most this long: 160 ms with the slowest tick.
 pub const SPELL_JIFFIES: u64 = 16;
+pub const LONGEST_JIFFY_NANOS: u64 = 10_000_000;
 
 /// Distinct watches at one time.
 pub const MAX_WATCHES: u32 = 256;

@@ -65,6 +65,24 @@ pub struct Handshake {
     pub drop: Sighting,
 }
 
+/// Those of a handshake's flow, before and after NAT.
+#[repr(C, align(8))]
+#[derive(Clone, Copy, Default)]
+pub struct Ports {
+    pub clients: [u16; 2],
+    pub servers: [u16; 2],
+}
+
+impl Ports {
+    #[inline(always)]
+    pub fn of(Handshake { first, last, .. }: &Handshake) -> Self {
+        Self {
+            clients: [first.client_port, last.client_port],
+            servers: [first.server_port, last.server_port],
+        }
+    }
+}
+
 /// As an event's origin: whoever holds the client's address, for which conntrack vouches.
 pub const ORIGIN_BY_ADDRESS: u32 = u32::MAX;
 
@@ -162,6 +180,8 @@ pub struct Account {
     pub over_budget: u64,
     /// Failures that found the ring buffer full.
     pub overflowed: u64,
+    /// For two spells from then, the SYNs of one of its clients entered with no record.
+    pub syn_storm_at: u64,
 }
 
 /// What one client beyond an uplink has spent and lost.

@@ -66,7 +66,7 @@ fn charge_client(work: &mut Work) -> u32 {
         account.spending.events += 1;
         return account.spending.events;
     }
-    (work.fate, work.client_account) = (fate::OVER_CLIENT_BUDGET, index.into());
+    (work.fate, work.client_account) = (fate::OVER_CLIENT_BUDGET, index);
     if work.event.steps.last.protocol == TCP {
         add(&mut account.handshakes, work.event.weight.into());
     } else {

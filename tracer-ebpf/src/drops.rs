@@ -10,18 +10,26 @@ use tracer_common::tables::{Handshake, ORIGIN_BY_ADDRESS, ending};
 use crate::kernel::{self, LAYOUT, Skb, Socket, layout, read, volatile};
 use crate::notes::{self, Note};
 use crate::work::Work;
-use crate::{conntrack, direction, handshakes, maps, parse, report, sockets, tunnels, watch, words};
+use crate::{
+    conntrack, direction, fast_path, handshakes, maps, parse, report, sockets, tunnels, watch, words,
+};
 
 const PACKET_BROADCAST: u8 = 1;
 const PACKET_MULTICAST: u8 = 2;
 const PACKET_OTHERHOST: u8 = 3;
 
+#[inline(always)]
+pub fn is_wanted(reason: u32) -> bool {
+    match reason_class(reason) {
+        reason::NO_LOSS => false,
+        reason::UNREAD => fast_path::is_any_watched(),
+        _ => true,
+    }
+}
+
 /// `receiver` is the socket that the packet was meant for, on kernels that say.
 #[inline(always)]
 pub fn observe(work: &mut Work, skb: Skb, receiver: Socket) {
-    if reason_class(work) == reason::NO_LOSS {
-        return;
-    }
     locate(work, skb, receiver);
     let Some(here) = maps::namespace_slot(work.event.sighting.netns) else { return };
     match skb.packet_type() {
@@ -44,13 +52,13 @@ pub fn observe(work: &mut Work, skb: Skb, receiver: Socket) {
 }
 
 #[inline(always)]
-fn reason_class(work: &Work) -> u8 {
-    match work.event.sighting.drop.reason {
+fn reason_class(reason: u32) -> u8 {
+    match reason {
         NO_REASON => reason::VAGUE,
         number if number as usize >= CLASSIFIED_REASONS => reason::FAULT,
         // The second read hides from the compiler that the mask, which the verifier needs, is idle.
         _ => {
-            let number = volatile(&work.event.sighting.drop.reason) as usize % CLASSIFIED_REASONS;
+            let number = volatile(&reason) as usize % CLASSIFIED_REASONS;
             volatile(&LAYOUT.reason_classes[number])
         }
     }
@@ -133,8 +141,8 @@ fn orient(work: &mut Work, skb: Skb, here: u32) {
 fn is_routine(work: &Work) -> bool {
     let datagram = matches!(work.kind(), segment::DATAGRAM | segment::EMPTY_DATAGRAM);
     let handshake = matches!(work.kind(), segment::SYN | segment::SYN_ACK);
-    match reason_class(work) {
-        reason::ROUTINE => true,
+    match reason_class(work.event.sighting.drop.reason) {
+        reason::ROUTINE | reason::UNREAD => true,
         reason::ROUTINE_LATER => work.is_reply() || !(datagram || handshake),
         reason::VAGUE => !(datagram || handshake),
         _ => false,

@@ -4,12 +4,12 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 use tracer_common::hash;
 use tracer_common::limits::{STRAY_SLOT, SUCCESS_HANDICAP_NANOS, WAYS, WIDE_SLOTS};
-use tracer_common::packet::{Flow, TCP, segment};
-use tracer_common::tables::{Handshake, ending};
+use tracer_common::packet::{Flow, TCP, place, segment};
+use tracer_common::tables::{Handshake, Ports, ending};
 
 use crate::fast_path::seconds;
 use crate::kernel::{layout, mix};
-use crate::maps::{HANDSHAKES, element};
+use crate::maps::{HANDSHAKE_PORTS, HANDSHAKES, element};
 use crate::work::Work;
 use crate::{sender, words};
 
@@ -92,7 +92,9 @@ pub fn continued(work: &Work) -> Found {
     // The server's address may have been changed by a NAT whose entry the packet no longer carries.
     let same_client = entry.first.same_client(flow) || entry.last.same_client(flow);
     let same_packet = if flow.protocol == TCP {
-        entry.sequence == sighting.sequence
+        // No NAT has met a SYN that is seen for the first time. A scanner's all have one port and one number.
+        let is_first_seen = sighting.place == place::ENTERED || work.is_unrecorded != 0;
+        entry.sequence == sighting.sequence && (!is_first_seen || entry.last.same(flow))
     } else {
         let just_sent = sighting.at.wrapping_sub(entry.started) < MOMENT_NANOS;
         entry.last.same(flow) || (work.kind() == segment::EMPTY_DATAGRAM && just_sent)
@@ -118,6 +120,8 @@ pub fn begin(work: &Work, slot: u32) -> Found {
     entry.awaits_answer = work.opens_flow().into();
     entry.slot = slot;
     entry.index = index;
+    entry.entry_ifindex = work.source_ifindex * work.is_unrecorded;
+    list_ports(entry);
     sender::identify(work, &mut entry.sender);
     shortcut(flow)?.index = index;
     if is_counted(flow, entry.sequence) {
@@ -163,11 +167,13 @@ pub fn is_counted(flow: &Flow, sequence: u32) -> bool {
         && shortcut(flow).is_some_and(|shortcut| shortcut.counted & !TIME_BITS == tag(flow, sequence))
 }
 
+/// Tags the connection as counted, and says whether it had not been.
 #[inline(never)]
-pub fn set_counted(flow: &Flow, sequence: u32, now: u64) {
-    if let Some(shortcut) = shortcut(flow) {
-        shortcut.counted = tag(flow, sequence) | seconds(now) & TIME_BITS;
-    }
+pub fn count_once(flow: &Flow, sequence: u32, now: u64) -> bool {
+    let Some(shortcut) = shortcut(flow) else { return true };
+    let (tag, earlier) = (tag(flow, sequence), shortcut.counted & !TIME_BITS);
+    shortcut.counted = tag | seconds(now) & TIME_BITS;
+    earlier != tag
 }
 
 /// Whether this flow's place has had a tag within that many seconds: its own, or another that may have replaced it.
@@ -181,8 +187,17 @@ pub fn may_be_counted(flow: &Flow, now: u64, within: u32) -> bool {
 #[inline(never)]
 pub fn translate(entry: &mut Handshake, last: &Flow) {
     entry.last = *last;
+    list_ports(entry);
     if let Some(shortcut) = shortcut(last) {
         shortcut.index = entry.index;
+    }
+}
+
+/// Call it whenever either of the entry's flows has changed.
+#[inline(always)]
+pub fn list_ports(entry: &Handshake) {
+    if let Some(ports) = element(&HANDSHAKE_PORTS, entry.index) {
+        *ports = Ports::of(entry);
     }
 }
 

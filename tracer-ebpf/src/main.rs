@@ -51,9 +51,11 @@ const CARRY_ON: i32 = -1;
 #[classifier]
 fn tracer_ingress(context: TcContext) -> i32 {
     if fast_path::ingress(&context)
+        && let packet = Packet::of_classifier(&context)
+        && !storm::syns::spares(&packet)
         && let Some(work) = Work::begin(Program::Ingress)
     {
-        passage::observe(work, Packet::of_classifier(&context), place::ENTERED);
+        passage::observe(work, packet, place::ENTERED);
     }
     CARRY_ON
 }
@@ -71,6 +73,7 @@ fn tracer_egress(context: TcContext) -> i32 {
 #[btf_tracepoint(function = "netif_receive_skb")]
 fn tracer_receive(context: BtfTracePointContext) -> i32 {
     if let Some(packet) = fast_path::receive(&context)
+        && !storm::syns::spares(&packet)
         && let Some(work) = Work::begin(Program::Ingress)
     {
         passage::observe(work, packet, place::ENTERED);
@@ -108,14 +111,15 @@ fn tracer_drop_all(context: BtfTracePointContext) -> i32 {
 #[inline(always)]
 fn examine_drop(context: &BtfTracePointContext) -> Option<&'static Work> {
     let skb = Skb(first_argument(context));
-    if !skb.is_ip() {
+    let reason = kernel::optional_argument(context, layout!(drop_reason_argument));
+    let reason = reason.map_or(tracer_common::packet::NO_REASON, |it| it as u32);
+    if !drops::is_wanted(reason) || !skb.is_ip() {
         return None;
     }
     let work = Work::begin(Program::Drop)?;
-    let reason = kernel::optional_argument(context, layout!(drop_reason_argument));
     let receiver = kernel::optional_argument(context, layout!(drop_socket_argument));
     work.event.sighting.drop.location = argument(context, 1);
-    work.event.sighting.drop.reason = reason.map_or(tracer_common::packet::NO_REASON, |it| it as u32);
+    work.event.sighting.drop.reason = reason;
     drops::observe(work, skb, Socket(receiver.unwrap_or(0)));
     Some(work)
 }

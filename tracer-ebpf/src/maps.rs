@@ -1,11 +1,12 @@
 //! The maps that the agent reads or writes.
 
+use aya_ebpf::bindings::BPF_F_MMAPABLE;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, HashMap, RingBuf};
 use tracer_common::layout::ConntrackLayout;
 use tracer_common::limits::{self, SIZED_AT_LOAD};
 use tracer_common::packet::Flow;
-use tracer_common::tables::{Account, ClientAccount, Fold, Handshake, Interface, Settings};
+use tracer_common::tables::{Account, ClientAccount, Fold, Handshake, Interface, Ports, Settings};
 
 /// The slot of each namespace of this node, by inode. No other namespace is ever looked at.
 #[map]
@@ -30,6 +31,10 @@ pub static WATCHES: HashMap<Flow, u64> = HashMap::with_max_entries(limits::MAX_W
 
 #[map]
 pub static HANDSHAKES: Array<Handshake> = Array::with_max_entries(SIZED_AT_LOAD, 0);
+
+/// The agent searches these, and reads only the handshakes that may be the ones it wants.
+#[map]
+pub static HANDSHAKE_PORTS: Array<Ports> = Array::with_max_entries(SIZED_AT_LOAD, BPF_F_MMAPABLE);
 
 #[map]
 pub static FOLDS: Array<Fold> = Array::with_max_entries(SIZED_AT_LOAD, 0);

@@ -14,6 +14,8 @@ const NOTE_BITS: u32 = 13;
 pub const LOOPBACK_IFINDEX: u32 = 1;
 /// Noted in place of an interface for what the node's own sockets send.
 pub const FROM_NODE: u32 = 0;
+/// No interface's index has this bit.
+const UNRECORDED: u32 = 1 << 31;
 
 #[repr(C)]
 struct Entry {
@@ -65,7 +67,18 @@ impl Note {
     #[inline(always)]
     pub fn entered(self) -> Option<u32> {
         let word = self.entry().entered;
-        ((word >> 32) as u32 == self.tag).then_some(word as u32)
+        ((word >> 32) as u32 == self.tag).then_some(word as u32 & !UNRECORDED)
+    }
+
+    /// For a SYN that has entered with no record in the table of handshakes.
+    #[inline(always)]
+    pub fn set_unrecorded(self, ifindex: u32) {
+        self.set_entered(ifindex | UNRECORDED);
+    }
+
+    #[inline(always)]
+    pub fn is_unrecorded(self) -> bool {
+        self.entry().entered >> 31 == u64::from(self.tag) << 1 | 1
     }
 
     /// Keeps the node's conntrack entry, which the packet loses on its way into a pod.
@@ -97,6 +110,7 @@ pub fn find_inner_source(work: &mut Work, skb: Skb) {
 pub fn find_source(work: &mut Work, skb: Skb, here: u32) {
     let in_ifindex = skb.in_ifindex();
     work.event.sighting.drop.in_ifindex = in_ifindex;
+    work.is_unrecorded = (in_ifindex > LOOPBACK_IFINDEX && Note::of(skb).is_unrecorded()).into();
     if in_ifindex <= LOOPBACK_IFINDEX {
         work.source = here;
         let socket = skb.socket();

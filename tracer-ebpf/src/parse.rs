@@ -9,7 +9,7 @@ pub const IPV6_HEADER: usize = 40;
 pub const UDP_HEADER: usize = 8;
 pub const TCP_SYN: u8 = 0x02;
 pub const TCP_RST: u8 = 0x04;
-const TCP_ACK: u8 = 0x10;
+pub const TCP_ACK: u8 = 0x10;
 const TCP_HEADER: u64 = 20;
 /// An ICMP header, and all that an error has to quote of a transport header.
 const SHORT_HEADER: u64 = 8;

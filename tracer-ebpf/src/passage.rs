@@ -13,10 +13,10 @@ use crate::{
 };
 
 pub struct Packet {
-    skb: Skb,
-    ifindex: u32,
+    pub skb: Skb,
+    pub ifindex: u32,
     /// The address of its IP header, and of the end of its linear part.
-    header: u64,
+    pub header: u64,
     end: u64,
 }
 
@@ -189,6 +189,7 @@ fn answer_left(work: &mut Work, client: u32) {
     }
     if work.is_tracked() {
         entry.last = sighting.conntrack.translated;
+        handshakes::list_ports(entry);
     }
     entry.entry_ifindex = sighting.ifindex;
     entry.answer_left_at = sighting.at;

@@ -28,7 +28,7 @@ pub fn attempt(work: &mut Work, entry: &mut Handshake, failure: u8) {
     }
     describe(&mut work.event, entry);
     work.event.weight = (reported == 0).into();
-    handshakes::set_counted(&work.event.first, work.event.steps.sequence, work.event.sighting.at);
+    handshakes::count_once(&work.event.first, work.event.steps.sequence, work.event.sighting.at);
     // Nobody but its client makes an attempt, so the client pays even when the answer tells of it.
     fold(work, entry.slot);
 }
@@ -42,8 +42,8 @@ pub fn first_drop(work: &mut Work, entry: &mut Handshake) {
     describe_way(event, entry);
     (event.started, event.origin) = (event.sighting.at, work.source);
     event.ending = ending::DROPPED.into();
-    event.weight = (!handshakes::is_counted(&event.first, event.sighting.sequence)).into();
-    handshakes::set_counted(&event.first, event.sighting.sequence, event.sighting.at);
+    let is_new = handshakes::count_once(&event.first, event.sighting.sequence, event.sighting.at);
+    event.weight = (is_new || event.first.protocol != TCP).into();
     fold(work, work.source);
 }
 
@@ -55,7 +55,7 @@ pub fn first_retry(work: &mut Work, entry: &Handshake) {
     (event.started, event.origin, event.steps.sequence) =
         (entry.started, work.source, event.sighting.sequence);
     (event.ending, event.weight) = (ending::UNANSWERED.into(), 1);
-    handshakes::set_counted(&event.first, event.sighting.sequence, event.sighting.at);
+    handshakes::count_once(&event.first, event.sighting.sequence, event.sighting.at);
     fold(work, work.source);
 }
 

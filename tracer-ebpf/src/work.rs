@@ -44,7 +44,9 @@ pub struct Work {
     /// The slot that its failure was charged to.
     pub payer: u32,
     /// Its client's account, if that was over its budget.
-    pub client_account: u64,
+    pub client_account: u32,
+    /// 1 for a SYN that entered with no record.
+    pub is_unrecorded: u32,
 }
 
 impl Work {

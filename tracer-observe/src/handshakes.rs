@@ -3,12 +3,16 @@
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 
+use aya::Ebpf;
 use aya::maps::{Array, IterableMap, MapData};
 use tracer_common::hash;
 use tracer_common::limits::{WAYS, WIDE_HANDSHAKES, handshakes_in, handshakes_start};
 use tracer_common::packet::{Conntrack, Flow, Segment, Sighting, TCP, place, segment, state};
-use tracer_common::tables::{Event, Handshake, ending};
+use tracer_common::tables::{Event, Handshake, Ports, ending};
 
+use crate::Error;
+use crate::mapped::MappedArray;
+use crate::programs::take_map;
 use crate::slots::Lease;
 
 const BPF_MAP_LOOKUP_BATCH: libc::c_int = 24;
@@ -31,13 +35,29 @@ struct Batch {
 
 pub struct Handshakes {
     table: Array<MapData, Handshake>,
+    ports: MappedArray<Ports>,
     buffer: Vec<Handshake>,
     seed: u64,
 }
 
 impl Handshakes {
-    pub fn new(table: Array<MapData, Handshake>, seed: u64) -> Self {
-        Self { table, seed, buffer: vec![Handshake::default(); WIDE_HANDSHAKES as usize] }
+    pub fn new(ebpf: &mut Ebpf, seed: u64) -> Result<Self, Error> {
+        let (table, ports) = (take_map(ebpf, "HANDSHAKES")?, take_map(ebpf, "HANDSHAKE_PORTS")?);
+        let ports = MappedArray::new(&ports).map_err(Error::kernel)?;
+        Ok(Self { table, ports, seed, buffer: vec![Handshake::default(); WIDE_HANDSHAKES as usize] })
+    }
+
+    /// Those of one origin's attempts whose ports are wanted.
+    pub fn with_ports(
+        &self,
+        lease: Lease,
+        is_wanted: impl Fn(Ports) -> bool,
+    ) -> impl Iterator<Item = Handshake> {
+        let start = handshakes_start(lease.slot);
+        (start..start + handshakes_in(lease.slot))
+            .filter(move |&index| self.ports.get(index).is_some_and(&is_wanted))
+            .filter_map(|index| self.table.get(&index, 0).ok())
+            .filter(move |entry| entry.started > lease.since)
     }
 
     /// When the newest attempt began that this origin has lost from where it would keep that flow's.

@@ -153,7 +153,8 @@ fn classify(name: &str) -> u8 {
     let routine_for_tcp = |rest: &str| !TCP_FAULTS.iter().any(|fault| rest.starts_with(fault));
     match name {
         "SKB_CONSUMED" | "OTHERHOST" => reason::NO_LOSS,
-        "QUEUE_PURGE" | "SOCKET_CLOSE" => reason::ROUTINE,
+        "QUEUE_PURGE" => reason::UNREAD,
+        "SOCKET_CLOSE" => reason::ROUTINE,
         "NO_SOCKET" => reason::ROUTINE_LATER,
         "NOT_SPECIFIED" | "SKB_NOT_DROPPED_YET" => reason::VAGUE,
         _ if name.strip_prefix("TCP_").is_some_and(routine_for_tcp) => reason::ROUTINE,

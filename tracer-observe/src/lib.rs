@@ -15,6 +15,7 @@ mod layout;
 mod leftovers;
 mod lockdown;
 mod losses;
+mod mapped;
 mod memory;
 mod meter;
 mod observer;

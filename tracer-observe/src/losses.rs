@@ -6,7 +6,7 @@ use std::net::IpAddr;
 
 use aya::maps::{Array, MapData};
 use itertools::Itertools;
-use tracer_common::limits::STRAY_SLOT;
+use tracer_common::limits::{LONGEST_JIFFY_NANOS, SPELL_JIFFIES, STRAY_SLOT};
 use tracer_common::tables::{Account, ClientAccount};
 use tracer_evidence::packet::Origin;
 
@@ -65,6 +65,15 @@ impl Losses {
             unqueued: 0,
             recent: BTreeMap::new(),
             untold: HashMap::new(),
+        }
+    }
+
+    /// Until when SYNs of this slot may have entered with no record.
+    pub fn unrecorded_until(&self, slot: u32) -> u64 {
+        match self.accounts.get(&slot, 0).map(|account| account.syn_storm_at) {
+            Ok(0) => 0,
+            Ok(at) => at + 2 * SPELL_JIFFIES * LONGEST_JIFFY_NANOS,
+            Err(_) => u64::MAX,
         }
     }
 

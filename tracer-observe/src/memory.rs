@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tracer_common::tables::Handshake;
 use tracer_evidence::net::Flow;
 use tracer_evidence::packet::Origin;
 
@@ -17,7 +16,10 @@ const RETRY_NANOS: u64 = 3_000_000_000;
 impl State {
     pub fn memory(&mut self) -> Duration {
         let horizon = |lease: Lease| match self.handshakes.of(lease) {
-            Ok(entries) => entries.map(|entry| entry.displaced).fold(lease.since, u64::max),
+            Ok(entries) => {
+                let start = lease.since.max(self.losses.unrecorded_until(lease.slot));
+                entries.map(|entry| entry.displaced).fold(start, u64::max)
+            }
             Err(_) => u64::MAX,
         };
         let horizon = uplinks(&self.decoder.slots).map(horizon).max();
@@ -27,7 +29,9 @@ impl State {
     /// The same for one flow, whose few entries are overwritten far less often than some entry is.
     pub fn memory_of(&self, flow: Flow) -> Duration {
         let flow = decode::raw_flow(flow);
-        self.time_since(uplinks(&self.decoder.slots).map(|it| self.handshakes.displaced(it, &flow)).max())
+        let horizon =
+            |it: Lease| self.handshakes.displaced(it, &flow).max(self.losses.unrecorded_until(it.slot));
+        self.time_since(uplinks(&self.decoder.slots).map(horizon).max())
     }
 
     fn time_since(&self, horizon: Option<u64>) -> Duration {
@@ -42,8 +46,12 @@ impl State {
     /// Whether that origin's table has lost an attempt that began since then, and was not accepted.
     pub fn has_forgotten_a_failure(&mut self, origin: &Origin, since: u64) -> bool {
         let lease = self.decoder.slots.leases().find(|(holder, _)| *holder == origin);
-        let entries = lease.and_then(|(_, lease)| self.handshakes.of(lease).ok());
-        entries.is_some_and(|mut entries| entries.any(|entry: &Handshake| entry.displaced_failure >= since))
+        let Some((_, lease)) = lease else { return false };
+        self.losses.unrecorded_until(lease.slot) > since
+            || self
+                .handshakes
+                .of(lease)
+                .is_ok_and(|mut entries| entries.any(|it| it.displaced_failure >= since))
     }
 }
 

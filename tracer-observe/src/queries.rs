@@ -1,7 +1,7 @@
 //! Joins the handshake table, the watched packets and the recent failures into answers.
 
 use std::cmp::Reverse;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use tracer_common::limits::STRAY_SLOT;
 use tracer_common::packet as raw;
-use tracer_common::tables::{Handshake, ending};
+use tracer_common::tables::{Handshake, Ports, ending};
 use tracer_evidence::net::{Flow, Protocol};
 use tracer_evidence::packet::{Attempt, Event, Failure, Origin, Sighting, Trace};
 
@@ -25,6 +25,7 @@ pub const MAX_ATTEMPTS: usize = 256;
 const STAND_IN_NANOS: u64 = 3_000_000_000;
 /// A probe, or a lookup with its retries, lasts no longer.
 const SIBLING_NANOS: u64 = 30_000_000_000;
+const PORT_BUCKETS: usize = 16384;
 
 impl State {
     pub fn trace(&mut self, flow: Flow) -> Trace {
@@ -69,12 +70,18 @@ impl State {
     fn handshakes_of(&mut self, flows: &[Flow]) -> Vec<Option<(Origin, Handshake)>> {
         let wanted: Vec<_> = flows.iter().copied().map(decode::raw_flow).collect();
         let is_of = |entry: &Handshake, flow: &raw::Flow| entry.first.same(flow) || entry.last.same(flow);
-        let ports: HashSet<_> = flows.iter().map(|flow| flow.client.port()).collect();
-        let is_wanted = |entry: &Handshake| {
-            (ports.contains(&entry.first.client_port) || ports.contains(&entry.last.client_port))
-                && wanted.iter().any(|flow| is_of(entry, flow))
+        // The whole table is held against this, so it is no hash table.
+        let mut is_client_port = vec![false; PORT_BUCKETS];
+        flows.iter().for_each(|flow| is_client_port[usize::from(flow.client.port()) % PORT_BUCKETS] = true);
+        let may_be_wanted = |ports: Ports| {
+            let [first, last] = ports.clients;
+            is_client_port[usize::from(first) % PORT_BUCKETS]
+                | is_client_port[usize::from(last) % PORT_BUCKETS]
         };
-        let current = self.entries(is_wanted);
+        let is_wanted = |entry: &Handshake| {
+            may_be_wanted(Ports::of(entry)) && wanted.iter().any(|flow| is_of(entry, flow))
+        };
+        let current = self.entries(may_be_wanted, is_wanted);
         self.drain();
         let kept = self.recent.records();
         let kept = kept.filter_map(|it| Some((&it.failure.attempt.origin, it.handshake.as_deref()?)));
@@ -95,15 +102,18 @@ impl State {
         found.map(|found| found.and_then(|(origin, entry)| self.decoder.recorded(origin, &entry))).collect()
     }
 
-    fn entries(&mut self, wanted: impl Fn(&Handshake) -> bool) -> Vec<(Origin, Handshake)> {
+    fn entries(
+        &self,
+        ports: impl Fn(Ports) -> bool,
+        wanted: impl Fn(&Handshake) -> bool,
+    ) -> Vec<(Origin, Handshake)> {
         let stray = self.decoder.stray_origin(0);
         let leases = self.decoder.slots.leases().chain([(&stray, Lease { slot: STRAY_SLOT, since: 0 })]);
         let mut found = Vec::new();
         for (origin, lease) in leases {
-            match self.handshakes.of(lease) {
-                Ok(entries) => found.extend(entries.filter(|it| wanted(it)).map(|it| (origin.clone(), *it))),
-                Err(error) => tracing::warn!("cannot read the handshake table: {error}"),
-            }
+            found.extend(
+                self.handshakes.with_ports(lease, &ports).filter(&wanted).map(|it| (origin.clone(), it)),
+            );
         }
         found
     }
@@ -180,7 +190,7 @@ impl State {
 
     pub fn siblings(&mut self, flow: Flow) -> Vec<SocketAddr> {
         let since = clock::monotonic().saturating_sub(SIBLING_NANOS);
-        let entries = self.entries(|it| it.first.client_port == flow.client.port() && it.started > since);
+        let entries = self.entries(|ports| ports.clients[0] == flow.client.port(), |it| it.started > since);
         let newest_first = entries.iter().map(|(_, it)| it).sorted_by_key(|it| Reverse(it.started));
         let flows = newest_first.filter_map(|it| decode::flow(&it.first));
         let is_sibling = |it: &Flow| *it != flow && Flow { server: flow.server, ..*it } == flow;
@@ -188,10 +198,11 @@ impl State {
     }
 
     pub fn last_refusal(&mut self, server: SocketAddr) -> Option<Timestamp> {
-        let (wanted, node) = ((decode::raw_address(server.ip()), server.port()), self.decoder.slots.node());
-        let refused = self.entries(|entry| {
-            entry.ending == ending::REFUSED && (entry.last.server, entry.last.server_port) == wanted
-        });
+        let (address, node) = (decode::raw_address(server.ip()), self.decoder.slots.node());
+        let refused = self.entries(
+            |ports| ports.servers[1] == server.port(),
+            |entry| entry.ending == ending::REFUSED && entry.last.server == address,
+        );
         let of_others = refused.iter().filter(|(origin, _)| *origin != Origin::Local(node));
         of_others.map(|(_, entry)| self.decoder.clock.time(entry.started)).max()
     }
@@ -200,7 +211,7 @@ impl State {
         self.drain();
         let address = decode::raw_address(server.ip());
         let entries =
-            self.entries(|entry| entry.first.server_port == server.port() && entry.first.server == address);
+            self.entries(|ports| ports.servers[0] == server.port(), |entry| entry.first.server == address);
         let current = entries.into_iter().filter_map(|(origin, entry)| self.decoder.attempt(origin, &entry));
         let past = self.recent.records().map(|record| &record.failure.attempt);
         // Later news of an attempt replaces the earlier, and the table has the latest.

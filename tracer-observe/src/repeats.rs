@@ -5,12 +5,11 @@
 
 use std::collections::HashMap;
 
-use tracer_common::limits::{FOLD_NANOS, SPELL_JIFFIES};
+use tracer_common::limits::{FOLD_NANOS, LONGEST_JIFFY_NANOS, SPELL_JIFFIES};
 use tracer_common::tables::{Event, Fold};
 
 /// Outlasts the time in which a storm's drops are added with no look at the clock.
 const GRACE_NANOS: u64 = (SPELL_JIFFIES + 4) * LONGEST_JIFFY_NANOS;
-const LONGEST_JIFFY_NANOS: u64 = 10_000_000;
 
 /// A report and the number of failures that it stands for.
 pub struct CountedEvent {

@@ -15,7 +15,7 @@ const INTERFACES_PER_SLOT: u32 = 4;
 const LRU_BATCH: u32 = 128;
 
 /// Each map's name and number of entries.
-pub fn of_maps(pod_capacity: u32, cpus: u32) -> [(&'static str, u32); 11] {
+pub fn of_maps(pod_capacity: u32, cpus: u32) -> [(&'static str, u32); 12] {
     let slots = WIDE_SLOTS + pod_capacity.min(MAX_POD_CAPACITY) + SPARE_SLOTS;
     [
         ("ACCOUNTS", slots),
@@ -24,6 +24,7 @@ pub fn of_maps(pod_capacity: u32, cpus: u32) -> [(&'static str, u32); 11] {
         ("FOLDS", slots * FOLDS_PER_SLOT),
         ("FOLLOWED", MAX_FOLLOWED + cpus * LRU_BATCH),
         ("HANDSHAKES", handshakes_start(slots)),
+        ("HANDSHAKE_PORTS", handshakes_start(slots)),
         ("INTERFACES", slots * INTERFACES_PER_SLOT),
         ("LISTENER_ALLOWANCES", slots),
         ("NAMESPACES", slots),

@@ -69,7 +69,7 @@ impl State {
         let translations = Translations::new(ebpf, kernel.layout.hash_seed)?;
         let mut state = Self {
             decoder: Decoder { clock: Clock::new(), slots, symbols, reasons: kernel.reasons, translations },
-            handshakes: Handshakes::new(take_map(ebpf, "HANDSHAKES")?, kernel.layout.hash_seed),
+            handshakes: Handshakes::new(ebpf, kernel.layout.hash_seed)?,
             recent: RecentFailures::default(),
             watches: Watches::new(ebpf)?,
             dns: Tap::new(ebpf)?,

@@ -1,7 +1,10 @@
-//! Counts the datagrams of a drop storm without examining each.
+//! Counts the datagrams and SYNs of a drop storm without examining each.
 //!
 //! Each CPU notes what became of the drops that it examined. Once enough like ones have met the same fate within
 //! a *spell* of 16 jiffies, the rest of that spell's are only added to the same counter.
+
+mod headers;
+pub mod syns;
 
 use aya_ebpf::helpers::generated::bpf_jiffies64;
 use aya_ebpf::macros::map;
@@ -9,16 +12,15 @@ use aya_ebpf::maps::{Array, PerCpuArray};
 use aya_ebpf::programs::BtfTracePointContext;
 use tracer_common::layout::ABSENT;
 use tracer_common::limits::{SIZED_AT_LOAD, SPELL_JIFFIES};
-use tracer_common::packet::{UDP, segment};
+use tracer_common::packet::{Flow, TCP, segment};
 
-use crate::conntrack;
 use crate::direction::FIRST_EPHEMERAL_PORT;
-use crate::fast_path::{PLAIN_IPV4, is_any_watched};
-use crate::kernel::{ETHERTYPE_IPV4, ETHERTYPE_IPV6, Skb, add, layout, mix, read, volatile};
+use crate::fast_path::is_any_watched;
+use crate::kernel::{ETHERTYPE_IPV4, ETHERTYPE_IPV6, Skb, add, layout, mix, volatile};
 use crate::maps::{ACCOUNTS, CLIENT_ACCOUNTS, FOLDS, element};
 use crate::notes::{LOOPBACK_IFINDEX, Note};
-use crate::parse::UDP_HEADER;
 use crate::work::{Work, fate};
+use crate::{conntrack, handshakes};
 
 /// How many like drops of a spell are examined.
 const EXAMINED: u32 = 32;
@@ -38,12 +40,21 @@ struct Trail {
 #[repr(C)]
 struct Trails {
     /// The marks of the drop at hand: a hash of its spell, place and origin, and one that adds its flow but for
-    /// the client's port. The second is 0 if it is no plain datagram.
+    /// the client's port. The second is 0 if it is no plain datagram or SYN.
     site: u64,
     kind: u64,
     /// A mark between those two, which adds only its addresses.
     pair: u64,
     scratch: u64,
+    /// Its flow, and for a SYN that entered with no record: 1, its conntrack entry, and its sequence number.
+    flow: Flow,
+    is_unrecorded: u32,
+    sequence: u32,
+    conntrack: u64,
+    /// For the half of that entry which is not needed.
+    translated: Flow,
+    /// The time of the last drop that was examined.
+    examined_at: u64,
     /// Repeats of one failure.
     kinds: [Trail; TRAILS],
     /// Failures that were over the budget of their client beyond an uplink.
@@ -88,13 +99,14 @@ pub fn count(context: &BtfTracePointContext) -> bool {
     trails.mark(context);
     let (site, kind) = (volatile(&trails.site), volatile(&trails.kind));
     let trail = &trails.kinds[kind as usize % TRAILS];
-    if kind == 0 {
+    // A SYN's entry in the table of handshakes must show its drop.
+    if kind == 0 || (trails.flow.protocol == TCP && trails.is_unrecorded == 0) {
         return false;
     }
     if trail.is_worn(kind)
         && let Some(fold) = element(&FOLDS, trail.counter).filter(|fold| fold.key == trail.fold_key)
     {
-        add(&mut fold.total, 1);
+        add(&mut fold.total, trails.weigh());
         return true;
     }
     let pair = volatile(&trails.pair);
@@ -102,14 +114,15 @@ pub fn count(context: &BtfTracePointContext) -> bool {
     if trail.is_worn(pair)
         && let Some(account) = element(&CLIENT_ACCOUNTS, trail.counter)
     {
-        add(&mut account.others, 1);
+        let is_syn = trails.flow.protocol == TCP;
+        add(if is_syn { &mut account.handshakes } else { &mut account.others }, trails.weigh());
         return true;
     }
     let trail = &trails.sites[site as usize % TRAILS];
     if trail.is_worn(site)
         && let Some(account) = element(&ACCOUNTS, trail.counter)
     {
-        add(&mut account.over_budget, 1);
+        add(&mut account.over_budget, trails.weigh());
         return true;
     }
     false
@@ -121,9 +134,12 @@ pub fn learn(work: &Work) {
     let event = &work.event;
     let is_plain_failure = event.weight == 1 && event.routine == 0 && !work.is_reply() && !work.is_wrapped();
     let Some(trails) = trails().filter(|trails| trails.kind != 0) else { return };
-    if !is_plain_failure || work.kind() != segment::DATAGRAM {
+    // A SYN is recorded as it leaves the node.
+    let is_syn = work.kind() == segment::SYN && event.steps.left_at == 0 && work.source_ifindex != 0;
+    if !is_plain_failure || !(is_syn || work.kind() == segment::DATAGRAM) {
         return;
     }
+    trails.examined_at = event.sighting.at;
     let (site, kind, pair) = (trails.site, trails.kind, trails.pair);
     let (trail, mark, counter, server_port) = match work.fate {
         fate::FOLDED => (
@@ -134,15 +150,19 @@ pub fn learn(work: &Work) {
         ),
         fate::OVER_BUDGET => (&mut trails.sites[site as usize % TRAILS], site, work.payer, ANY_PORT),
         fate::OVER_CLIENT_BUDGET => {
-            (&mut trails.pairs[pair as usize % TRAILS], pair, work.client_account as u32, ANY_PORT)
+            (&mut trails.pairs[pair as usize % TRAILS], pair, work.client_account, ANY_PORT)
         }
         _ => return,
     };
     let drops = if trail.mark == mark && trail.counter == counter { trail.drops + 1 } else { 1 };
     *trail = Trail { mark, fold_key: event.fold_key, counter, drops };
-    if drops >= EXAMINED
-        && let Some(storm) = element(&STORMS, work.payer)
-    {
+    if drops < EXAMINED {
+        return;
+    }
+    if is_syn && let Some(account) = element(&ACCOUNTS, work.source) {
+        account.syn_storm_at = event.sighting.at;
+        syns::begin(work.source_ifindex, &event.first.client, spell());
+    } else if let Some(storm) = element(&STORMS, work.payer) {
         *storm = Storm { spell: spell(), server_port };
     }
 }
@@ -164,6 +184,16 @@ impl Trail {
 }
 
 impl Trails {
+    /// What the drop at hand adds to a count. A connection counts once, however often it tries.
+    #[inline(never)]
+    fn weigh(&mut self) -> u64 {
+        if self.flow.protocol != TCP {
+            return 1;
+        }
+        conntrack::tuples(self.conntrack, &mut self.flow, &mut self.translated);
+        handshakes::count_once(&self.flow, self.sequence, self.examined_at).into()
+    }
+
     /// The verifier hashes no pointer, but takes whatever comes out of a map for a number.
     #[inline(always)]
     fn number(&mut self, word: u64) -> u64 {
@@ -184,25 +214,30 @@ impl Trails {
             return;
         }
         let head = self.number(field(skb, layout!(skb_head)));
-        let (addresses, udp) = datagram(head, field::<u16>(skb, layout!(skb_network_header)));
-        let [client_port, server_port, length] = [0, 16, 32].map(|bit| u16::from_be((udp >> bit) as u16));
-        if usize::from(length) <= UDP_HEADER {
+        let header = head.wrapping_add(field::<u16>(skb, layout!(skb_network_header)).into());
+        self.sequence = headers::read_into(&mut self.flow, header);
+        let Flow { client, server, client_port, server_port, protocol } = self.flow;
+        if protocol == 0 {
             return;
         }
+        let addresses = mix(mix(mix(mix(layout!(hash_seed), client[0]), client[1]), server[0]), server[1]);
         let own = if layout!(skb_nfct) == ABSENT { 0 } else { field(skb, layout!(skb_nfct)) };
         let in_ifindex: u32 = field(skb, layout!(skb_iif));
+        (self.conntrack, self.is_unrecorded) = (own, 0);
         let (origin, noted) = if in_ifindex <= LOOPBACK_IFINDEX {
             (self.number(field(skb, layout!(skb_sk))), 0)
         } else {
             let note = Note::of(Skb(self.number(skb)));
-            (u64::from(in_ifindex) << 32 | u64::from(note.entered().unwrap_or(u32::MAX)), note.conntrack())
+            self.is_unrecorded = note.is_unrecorded().into();
+            let entered = u64::from(in_ifindex) << 32 | u64::from(note.entered().unwrap_or(u32::MAX));
+            (entered, if protocol == TCP { 0 } else { note.conntrack() })
         };
         // All that decides whether it is unicast, and a request.
         let bearing = u64::from(field::<u8>(skb, layout!(skb_pkt_type) / 8)) << 5
             | u64::from(client_port / FIRST_EPHEMERAL_PORT) << 4
             | u64::from(server_port / FIRST_EPHEMERAL_PORT) << 3
             | own & conntrack::INFO_BITS;
-        let place = self.number(context.arg(1)) ^ u64::from(reason) << 32;
+        let place = self.number(context.arg(1)) ^ u64::from(reason) << 32 ^ u64::from(protocol) << 56;
         let device = self.number(field(skb, layout!(skb_dev))) ^ bearing << 48;
         self.site = mix(mix(mix(layout!(hash_seed) ^ spell(), place), device), origin);
         self.pair = mix(self.site, addresses);
@@ -217,21 +252,4 @@ impl Trails {
 fn field<T: Copy>(owner: u64, offset: u32) -> T {
     // SAFETY: the kernel turns a bad address into zeros.
     unsafe { core::ptr::read_volatile((owner + u64::from(offset)) as *const T) }
-}
-
-/// A hash of its addresses, and its UDP header in little-endian order. That is 0 for any other packet.
-#[inline(always)]
-fn datagram(head: u64, offset: u16) -> (u64, u64) {
-    const FRAGMENT_OFFSET: u16 = 0x1fff;
-    let words = read::<[u64; 6]>(head, offset.into()).map(u64::from_le);
-    let (first, seed) = (words[0] as u8, layout!(hash_seed));
-    if first == PLAIN_IPV4 {
-        let is_first_fragment = u16::from_be((words[0] >> 48) as u16) & FRAGMENT_OFFSET == 0;
-        let is_udp = is_first_fragment && u32::from((words[1] >> 8) as u8) == UDP;
-        (mix(seed, words[1] >> 32 | words[2] << 32), if is_udp { words[2] >> 32 | words[3] << 32 } else { 0 })
-    } else if first >> 4 == 6 && u32::from((words[0] >> 48) as u8) == UDP {
-        (mix(mix(mix(mix(seed, words[1]), words[2]), words[3]), words[4]), words[5])
-    } else {
-        (0, 0)
-    }
 }
