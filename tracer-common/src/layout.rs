@@ -43,6 +43,9 @@ pub struct Layout {
     /// The BTF ids of `bpf_rdonly_cast`, and of a struct that begins with [`CAST_BYTES`] bytes. Both are 0 without it.
     pub cast_function: u32,
     pub cast_type: u32,
+    /// 1 if the programs may load from a tracepoint's arguments by their types, as every known kernel allows.
+    pub typed_reads: u32,
+    pub unused: u32,
 
     pub skb_dev: u32,
     pub skb_sk: u32,

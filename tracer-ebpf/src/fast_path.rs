@@ -2,18 +2,19 @@
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::programs::{BtfTracePointContext, TcContext};
-use tracer_common::limits::NODE_SLOT;
+use tracer_common::layout::ABSENT;
 use tracer_common::packet::{IP_IN_IP, UDP};
 
 use crate::dns::{self, Ports};
 use crate::kernel::{
-    self, ETHERTYPE_IPV4, ETHERTYPE_IPV6, ETHERTYPE_SERVICE_VLAN, ETHERTYPE_VLAN, Skb, first_argument, read,
+    self, ETHERTYPE_IPV4, ETHERTYPE_IPV6, ETHERTYPE_SERVICE_VLAN, ETHERTYPE_VLAN, Skb, first_argument,
+    layout, peek, read,
 };
 use crate::maps::{self, SETTINGS};
 use crate::notes::{FROM_NODE, Note};
 use crate::parse::{IPV4_HEADER, IPV6_HEADER, TCP_RST, TCP_SYN, UDP_HEADER};
 use crate::passage::Packet;
-use crate::tunnels;
+use crate::{node, tunnels};
 
 const ETHERNET_HEADER: usize = 14;
 const VLAN_TAG: u64 = 4;
@@ -71,16 +72,15 @@ pub fn egress(context: &TcContext) -> bool {
 /// This tracepoint comes before the kernel finds the IP header, or hands a member's packet to its bond.
 #[inline(always)]
 pub fn receive(context: &BtfTracePointContext) -> Option<Packet> {
-    let skb = Skb(first_argument(context));
-    let device = skb.device();
-    let mut ifindex = device.ifindex();
+    let (typed, mut ifindex) = (context.arg(0), nodes_device(context)?);
     if maps::interface(ifindex).is_none() {
         ifindex = maps::bond_of(ifindex)?;
     }
-    if !is_nodes(device) || skb.is_back_from_ifb() {
+    if is_back_from_ifb(typed) {
         return None;
     }
-    let (mut header, mut ethertype) = (skb.data(), skb.ethertype());
+    let skb = Skb(first_argument(context));
+    let (mut header, mut ethertype) = (skb.data(), peek(typed, layout!(skb_protocol)));
     if matches!(ethertype, ETHERTYPE_VLAN | ETHERTYPE_SERVICE_VLAN) {
         (header, ethertype) = (header + VLAN_TAG, read(header, 2));
     }
@@ -95,25 +95,35 @@ pub fn receive(context: &BtfTracePointContext) -> Option<Packet> {
 
 #[inline(always)]
 pub fn transmit(context: &BtfTracePointContext) -> Option<Packet> {
-    let skb = Skb(first_argument(context));
-    let device = skb.device();
-    let ifindex = device.ifindex();
-    if maps::interface(ifindex).is_none() || !is_nodes(device) || !skb.is_ip() {
+    let (typed, ifindex) = (context.arg(0), nodes_device(context)?);
+    let is_ip = matches!(peek(typed, layout!(skb_protocol)), ETHERTYPE_IPV4 | ETHERTYPE_IPV6);
+    if !is_ip || maps::interface(ifindex).is_none() {
         return None;
     }
-    if skb.in_ifindex() == 0 {
+    let skb = Skb(first_argument(context));
+    if peek::<u32>(typed, layout!(skb_iif)) == 0 {
         Note::of(skb).set_entered(FROM_NODE);
     }
-    let header = skb.network_header();
+    let header = skb.head() + u64::from(peek::<u16>(typed, layout!(skb_network_header)));
     let glance =
         glance_at_header(header).with_dns(|ports| dns::at_header(context.as_ptr(), header, ports, false));
     matters(glance, || Note::of(skb).set_conntrack(skb.conntrack())).then(|| Packet::at(skb, ifindex, header))
 }
 
-/// Tracepoints fire for every device of every namespace.
+/// The index of the packet's device, if that is the node's. Tracepoints fire for every device of every namespace.
 #[inline(always)]
-fn is_nodes(device: kernel::Device) -> bool {
-    maps::namespace_slot(device.netns()) == Some(NODE_SLOT)
+fn nodes_device(context: &BtfTracePointContext) -> Option<u32> {
+    let device = peek(context.arg(0), layout!(skb_dev));
+    let netns = peek(peek(device, layout!(dev_net)), layout!(net_inode));
+    let ifindex = peek(device, layout!(dev_ifindex));
+    node::has_inode(netns).then_some(ifindex)
+}
+
+/// Whether an ifb device has shaped it, and hands it back to the interface that it had entered by.
+#[inline(always)]
+fn is_back_from_ifb(typed: u64) -> bool {
+    let bit = layout!(skb_tc_skip_classify);
+    bit != ABSENT && peek::<u8>(typed, bit / 8) >> (bit % 8) & 1 != 0
 }
 
 enum Glance {

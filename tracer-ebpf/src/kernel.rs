@@ -55,6 +55,20 @@ pub fn read<T: Copy>(base: u64, offset: u32) -> T {
     }
 }
 
+/// Reads from a tracepoint's argument, or what that points to, if `typed_reads` allows it. The verifier must know the
+/// offset, and checks it against BTF.
+#[inline(always)]
+pub fn field<T: Copy>(owner: u64, offset: u32) -> T {
+    // SAFETY: the kernel turns a bad address into zeros.
+    unsafe { core::ptr::read_volatile((owner + u64::from(offset)) as *const T) }
+}
+
+/// The same on any kernel. It is for integers, and for pointers to structs that are only read from in turn.
+#[inline(always)]
+pub fn peek<T: Copy>(owner: u64, offset: u32) -> T {
+    if layout!(typed_reads) != 0 { field(owner, offset) } else { read(owner, offset) }
+}
+
 /// Holds its own address, from the first use on.
 static mut ANCHOR: u64 = 0;
 
@@ -129,12 +143,6 @@ impl Skb {
         read(self.0, layout!(skb_len))
     }
 
-    /// Whether an ifb device has shaped it, and hands it back to the interface that it had entered by.
-    #[inline(always)]
-    pub fn is_back_from_ifb(self) -> bool {
-        layout!(skb_tc_skip_classify) != ABSENT && self.bits(layout!(skb_tc_skip_classify)) & 1 != 0
-    }
-
     #[inline(always)]
     pub fn device(self) -> Device {
         Device(read(self.0, layout!(skb_dev)))
@@ -197,7 +205,7 @@ impl Skb {
     }
 
     #[inline(always)]
-    fn head(self) -> u64 {
+    pub fn head(self) -> u64 {
         read(self.0, layout!(skb_head))
     }
 }

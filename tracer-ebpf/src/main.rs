@@ -101,13 +101,6 @@ fn tracer_drop(context: BtfTracePointContext) -> i32 {
     0
 }
 
-/// For a verifier that refuses the direct reads in `storm`.
-#[btf_tracepoint(function = "kfree_skb")]
-fn tracer_drop_all(context: BtfTracePointContext) -> i32 {
-    examine_drop(&context);
-    0
-}
-
 #[inline(always)]
 fn examine_drop(context: &BtfTracePointContext) -> Option<&'static Work> {
     let skb = Skb(first_argument(context));

@@ -73,6 +73,8 @@ fn layout(btf: &Btf, reasons: &HashMap<u32, String>) -> Result<Layout, Error> {
         drop_socket_argument: btf.argument("kfree_skb", "sock").unwrap_or(ABSENT),
         cast_function,
         cast_type,
+        typed_reads: 1,
+        unused: 0,
 
         skb_dev: offset("sk_buff.dev")?,
         skb_sk: offset("sk_buff.sk")?,

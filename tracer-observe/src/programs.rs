@@ -14,10 +14,6 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/tr
 pub const INGRESS: &str = "tracer_ingress";
 pub const EGRESS: &str = "tracer_egress";
 
-const DROP: &str = "tracer_drop";
-/// The same, but it examines every drop of a storm.
-const PLAIN_DROP: &str = "tracer_drop_all";
-
 const ENTERING: &str = "packets that enter the node";
 const LEAVING: &str = "packets that leave the node";
 
@@ -25,7 +21,7 @@ const LEAVING: &str = "packets that leave the node";
 type Hook = (&'static str, Option<&'static str>, &'static str);
 
 const ALWAYS: [Hook; 4] = [
-    (DROP, Some("kfree_skb"), "drops"),
+    ("tracer_drop", Some("kfree_skb"), "drops"),
     ("tracer_state", Some("inet_sock_set_state"), "clients that give up"),
     (
         "tracer_retry",
@@ -51,15 +47,21 @@ pub enum Hooks {
 
 /// Makes the maps and loads the programs. Each program is one source, which fails by itself.
 pub fn load(hooks: Hooks, layout: &Layout, pod_capacity: u32) -> Result<(Ebpf, Vec<Source>), Error> {
-    let loaded = load_once(hooks, layout, pod_capacity);
-    let is_whole = loaded.as_ref().is_ok_and(|(_, sources)| sources.iter().all(|it| it.problem.is_none()));
-    if is_whole || layout.cast_function == 0 {
-        return loaded;
+    let refused = |loaded: &Result<(Ebpf, Vec<Source>), Error>| {
+        loaded.as_ref().map_or(usize::MAX, |(_, all)| all.iter().filter(|it| it.problem.is_some()).count())
+    };
+    let quick = load_once(hooks, layout, pod_capacity);
+    if refused(&quick) == 0 {
+        return quick;
     }
-    // Without its JIT compiler, for one, a kernel has the function and lets no program call it.
-    drop(loaded);
-    tracing::warn!("connections cost more here: the kernel refused a program with direct reads");
-    load_once(hooks, &Layout { cast_function: 0, cast_type: 0, ..*layout }, pod_capacity)
+    // Without its JIT compiler, for one, a kernel has `bpf_rdonly_cast` and lets no program call it.
+    let plain =
+        load_once(hooks, &Layout { cast_function: 0, cast_type: 0, typed_reads: 0, ..*layout }, pod_capacity);
+    if refused(&plain) >= refused(&quick) {
+        return quick;
+    }
+    tracing::warn!("packets cost more here: the kernel refused the programs' shortcuts to its memory");
+    plain
 }
 
 /// aya cannot link a call of a kernel function, so the programs hold a placeholder for each.
@@ -107,16 +109,7 @@ fn load_once(hooks: Hooks, layout: &Layout, pod_capacity: u32) -> Result<(Ebpf, 
 fn start(ebpf: &mut Ebpf, btf: &Btf, name: &str, tracepoint: Option<&str>) -> Result<(), ProgramError> {
     let Some(tracepoint) = tracepoint else { return classifier(ebpf, name)?.load() };
     let program: &mut BtfTracePoint = ebpf.program_mut(name).ok_or(ProgramError::NotLoaded)?.try_into()?;
-    match program.load(tracepoint, btf) {
-        Err(error) if name == DROP => {
-            tracing::debug!("{name} was refused: {error}");
-            start(ebpf, btf, PLAIN_DROP, Some(tracepoint))?;
-            let cause = root_cause(&error);
-            tracing::warn!("drop storms cost more here: the kernel refused their shortcut ({cause})");
-            Ok(())
-        }
-        loaded => loaded.and_then(|()| program.attach().map(drop)),
-    }
+    program.load(tracepoint, btf).and_then(|()| program.attach().map(drop))
 }
 
 pub fn classifier<'a>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut SchedClassifier, ProgramError> {

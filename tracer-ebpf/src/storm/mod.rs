@@ -16,7 +16,7 @@ use tracer_common::packet::{Flow, TCP, segment};
 
 use crate::direction::FIRST_EPHEMERAL_PORT;
 use crate::fast_path::is_any_watched;
-use crate::kernel::{ETHERTYPE_IPV4, ETHERTYPE_IPV6, Skb, add, layout, mix, volatile};
+use crate::kernel::{ETHERTYPE_IPV4, ETHERTYPE_IPV6, Skb, add, field, layout, mix, volatile};
 use crate::maps::{ACCOUNTS, CLIENT_ACCOUNTS, FOLDS, element};
 use crate::notes::{LOOPBACK_IFINDEX, Note};
 use crate::work::{Work, fate};
@@ -93,7 +93,7 @@ fn spell() -> u64 {
 pub fn count(context: &BtfTracePointContext) -> bool {
     let Some(trails) = trails() else { return false };
     trails.kind = 0;
-    if is_any_watched() {
+    if layout!(typed_reads) == 0 || is_any_watched() {
         return false;
     }
     trails.mark(context);
@@ -245,11 +245,4 @@ impl Trails {
         let dialled = if own == 0 { noted } else { conntrack::dialled(own) };
         self.kind = mix(mix(self.site ^ addresses, dialled), server_port.into());
     }
-}
-
-/// Reads a tracepoint's argument with no helper. The verifier must know the offset, and checks it against BTF.
-#[inline(always)]
-fn field<T: Copy>(owner: u64, offset: u32) -> T {
-    // SAFETY: the kernel turns a bad address into zeros.
-    unsafe { core::ptr::read_volatile((owner + u64::from(offset)) as *const T) }
 }
