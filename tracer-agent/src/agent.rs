@@ -19,7 +19,7 @@ use crate::sources::answers::Answers;
 use crate::sources::{Backends, Capacity, Edges, Lookups, Meter, ProbeRegistry, Prober, Sources, changes};
 use crate::stream::NodeStream;
 use crate::tail::{LocalStream, Tail};
-use crate::{heap, preflight};
+use crate::{memory, preflight};
 
 /// How long a stop waits for the disk.
 const LAST_SAVE: Duration = Duration::from_secs(2);
@@ -30,7 +30,7 @@ pub async fn run(socket: &Path, options: Options) -> Result<()> {
     let log = Arc::new(Pipe::new(std::io::stderr())?);
     tracing_subscriber::fmt().with_env_filter(filter).with_writer(Arc::clone(&log)).with_ansi(false).init();
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    heap::use_one_arena();
+    memory::use_one_arena();
     serve::ensure_alone(socket).await?;
 
     let agent = Agent::start(options).await?;
@@ -63,7 +63,7 @@ impl Agent {
         let history = History::start(&options.history)?;
         changes::follow(&node, &history);
         upkeep::follow(&node).await?;
-        spawn(heap::keep_trimming());
+        spawn(memory::keep_trimming());
 
         let exporters =
             Arc::new(Exporters::new(&options.exporters, node.cluster.is_some(), mute.count.clone())?);
@@ -135,6 +135,7 @@ impl Agent {
         }
         let mode = if self.node.cluster.is_some() { "" } else { ", without Kubernetes" };
         info!("watching {}{mode}", self.node.name);
+        memory::unmap_start_up_code();
         let Some(cluster) = &self.node.cluster else { return self.commands.run(socket).await };
         tokio::select! {
             biased;

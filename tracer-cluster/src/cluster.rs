@@ -179,6 +179,11 @@ impl Cluster {
         Ok(self.index(&[PODS])?.pods.iter().cloned().collect())
     }
 
+    /// The first of them that fits.
+    pub fn local_pod(&self, is_it: impl Fn(&Pod) -> bool) -> Result<Option<Pod>> {
+        Ok(self.index(&[PODS])?.pods.iter().find(|pod| is_it(pod)).cloned())
+    }
+
     /// Empty until the pods have been read.
     pub fn local_pods_where(&self, is_wanted: impl Fn(&Pod) -> bool) -> Vec<Pod> {
         self.state.index.read().pods.iter().filter(|pod| is_wanted(pod)).cloned().collect()

@@ -20,6 +20,11 @@ impl Cluster {
         Some(self.index_since(at)?.holder_at(present, address.to_canonical(), port, at))
     }
 
+    /// The same for two times only if each address had the same holder at both.
+    pub fn holders_generation(&self, at: Timestamp) -> Option<Timestamp> {
+        Some(self.index_since(at)?.holders_generation(at))
+    }
+
     pub fn service_at(&self, name: &Name, at: Timestamp) -> Option<Option<Service>> {
         Some(self.index_since(at)?.service_at(name, at))
     }

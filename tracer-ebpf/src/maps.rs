@@ -40,10 +40,11 @@ pub static HANDSHAKE_PORTS: Array<Ports> = Array::with_max_entries(SIZED_AT_LOAD
 pub static FOLDS: Array<Fold> = Array::with_max_entries(SIZED_AT_LOAD, 0);
 
 #[map]
-pub static ACCOUNTS: Array<Account> = Array::with_max_entries(SIZED_AT_LOAD, 0);
+pub static ACCOUNTS: Array<Account> = Array::with_max_entries(SIZED_AT_LOAD, BPF_F_MMAPABLE);
 
 #[map]
-pub static CLIENT_ACCOUNTS: Array<ClientAccount> = Array::with_max_entries(limits::REMOTE_CLIENTS, 0);
+pub static CLIENT_ACCOUNTS: Array<ClientAccount> =
+    Array::with_max_entries(limits::REMOTE_CLIENTS, BPF_F_MMAPABLE);
 
 #[map]
 pub static FAILURES: RingBuf = RingBuf::with_byte_size(limits::FAILURE_RING_BYTES, 0);

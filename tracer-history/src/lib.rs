@@ -171,21 +171,31 @@ impl History {
 
     pub fn record(&self, event: &Event, attempt: Attempt, snapshot: &Snapshot) {
         let (owner, kind) = (Owner::Client(ends::client(event)), fingerprint::kind(event));
-        let tick = Tick(event.time, event.count);
+        let (tick, mut is_new) = (Tick(event.time, event.count), false);
         self.edit(|store| {
-            let is_recent = |(_, record): &(u64, &Record)| tick.0.duration_since(record.first()) < JOIN;
-            let is_same =
-                |(_, it): &(u64, &Record)| it.repeats.as_ref().is_some_and(|it| it.kind == Some(kind));
-            let same = store.of(&owner).rev().take_while(is_recent).find(is_same).map(|(id, _)| id);
-            if let Some(id) = same {
+            if let Some(id) = newest(store, &owner, kind, tick.0, JOIN) {
                 return store.edit(id, |record| record.repeat(&[tick], attempt));
             }
+            is_new = true;
             let entry = FrameEntry::Failure { id: store.next_id(), owner, tick, attempt };
             let detail = Detail { event: event.clone(), ends: Ends::of(event, snapshot) };
             insert(store, frame::of_failure(&entry, &detail), entry, Some((kind, snapshot)));
         });
-        if self.store.lock().uncompressed().count() > MAX_UNCOMPRESSED {
+        if is_new && self.store.lock().uncompressed().count() > MAX_UNCOMPRESSED {
             self.compress(1);
+        }
+    }
+
+    /// For a failure with no evidence of its own, since a diagnosis at most that old stands for it.
+    pub fn repeat(&self, event: &Event, attempt: Attempt, age: Duration) {
+        let (owner, kind) = (Owner::Client(ends::client(event)), fingerprint::kind(event));
+        let within = JOIN.saturating_add(age.try_into().unwrap_or(SignedDuration::MAX));
+        let same = newest(&self.store.lock(), &owner, kind, event.time, within);
+        match same {
+            Some(id) => {
+                self.edit(|store| store.edit(id, |it| it.repeat(&[Tick(event.time, event.count)], attempt)))
+            }
+            None => self.note_undiagnosed(),
         }
     }
 
@@ -226,6 +236,13 @@ impl History {
     fn add_gap(&self, gap: Gap) {
         self.edit(|store| store.add_gap(gap));
     }
+}
+
+/// The newest record of that kind which began within that time before `at`.
+fn newest(store: &Store, owner: &Owner, kind: u64, at: Timestamp, within: SignedDuration) -> Option<u64> {
+    let mut recent =
+        store.of(owner).rev().take_while(|(_, record)| at.duration_since(record.first()) < within);
+    recent.find(|(_, it)| it.repeats.as_ref().is_some_and(|it| it.kind == Some(kind))).map(|(id, _)| id)
 }
 
 fn insert(store: &mut Store, frame: Vec<u8>, entry: FrameEntry, failure: Option<(u64, &Snapshot)>) {

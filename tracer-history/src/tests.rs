@@ -246,3 +246,17 @@ fn erasing_removes_only_its_own_file_and_writes_no_other() {
     let left: Vec<_> = fs::read_dir(dir.path()).unwrap().map(|file| file.unwrap().file_name()).collect();
     assert_eq!(left, ["neighbour"]);
 }
+
+#[test]
+fn a_failure_with_no_evidence_joins_its_record_or_else_leaves_a_gap() {
+    let dir = tempdir().unwrap();
+    let (history, (event, attempt, snapshot)) = (open(dir.path(), 0), failure());
+    let repeat = |second| {
+        let event = Event { time: at(second), count: 5, ..event.clone() };
+        history.repeat(&event, attempt.clone(), Duration::from_secs(100));
+        let gaps = history.store.lock().gaps.iter().filter(|gap| gap.why == Why::Undiagnosed).count();
+        (count(&history, "shopper"), gaps)
+    };
+    history.record(&Event { time: at(10), ..event.clone() }, attempt.clone(), &snapshot);
+    assert_eq!([repeat(150), repeat(200)], [(6, 0), (6, 1)]);
+}

@@ -17,6 +17,7 @@ const MIN_INTERVAL: Duration = Duration::from_millis(100);
 /// While a veth is unresolved, the wait for the next scan doubles up to this.
 const MAX_RETRY: Duration = Duration::from_secs(5);
 
+const LISTEN: &str = "listen for changes of interfaces";
 const GROUPS: i32 = libc::RTMGRP_LINK
     | libc::RTMGRP_TC
     | libc::RTMGRP_IPV4_IFADDR
@@ -37,21 +38,26 @@ pub struct Changes {
 impl Host {
     /// Needs a tokio runtime.
     pub fn changes(&self) -> Result<Changes> {
-        let action = "listen for changes of interfaces";
-        let subscribe = || Socket::subscribe(libc::NETLINK_ROUTE, GROUPS.cast_unsigned());
-        let socket = self.enter(self.node(), subscribe)?.context(action)?;
-        // This takes CAP_NET_BROADCAST. Without it, polling finds what happens inside pods.
-        let listens_to_pods = sys::enable(&socket, libc::SOL_NETLINK, libc::NETLINK_LISTEN_ALL_NSID).is_ok();
+        let (socket, listens_to_pods) = self.subscribe_to_changes()?;
         // SAFETY: a `Socket` owns one descriptor all its life, and this one is never replaced.
         let socket = unsafe { AsyncFd::register_with_interest(socket, Interest::READABLE) };
         Ok(Changes {
-            socket: socket.context(action)?,
+            socket: socket.context(LISTEN)?,
             listens_to_pods,
             unresolved: Arc::clone(&self.unresolved),
             changed: false,
             last: Instant::now(),
             retry: MIN_INTERVAL,
         })
+    }
+
+    /// Also says whether it hears of the pods' changes.
+    pub(crate) fn subscribe_to_changes(&self) -> Result<(Socket, bool)> {
+        let subscribe = || Socket::subscribe(libc::NETLINK_ROUTE, GROUPS.cast_unsigned());
+        let socket = self.enter(self.node(), subscribe)?.context(LISTEN)?;
+        // This takes CAP_NET_BROADCAST. Without it, polling finds what happens inside pods.
+        let listens_to_pods = sys::enable(&socket, libc::SOL_NETLINK, libc::NETLINK_LISTEN_ALL_NSID).is_ok();
+        Ok((socket, listens_to_pods))
     }
 }
 
@@ -88,7 +94,7 @@ impl Changes {
 }
 
 /// Whether any waiting notification matters. Those that were lost may have.
-fn drain(socket: &mut Socket) -> bool {
+pub(crate) fn drain(socket: &mut Socket) -> bool {
     let mut changed = false;
     socket.drain(|message| changed |= matters(message)).is_err() || changed
 }

@@ -15,8 +15,15 @@ impl Host {
     pub fn decide(&self, netns: NetnsId, packet: &RoutedPacket, in_depth: bool) -> Result<Decision> {
         let action = "read the routing tables";
         let socket = &mut self.rtnetlink(netns)?;
-        let interfaces = link::interfaces(socket, None).context(action)?;
-        let links = link::describe(netns, &interfaces, |_| Role::Other);
+        let (scan, of_pod, described);
+        let (interfaces, links) = if netns == self.node() {
+            scan = self.scan()?;
+            (&scan.interfaces, scan.own_links())
+        } else {
+            of_pod = link::interfaces(socket, None).context(action)?;
+            described = link::describe(netns, &of_pod, |_| Role::Other);
+            (&of_pod, &described[..])
+        };
         let named = |name: &String| links.iter().find(|link| link.name == *name);
         // Routing sees the bridge or the bond, and not its port.
         let routed = |name: &Option<String>| {
@@ -54,7 +61,7 @@ impl Host {
         if let Some(device) = device.filter(|_| in_depth) {
             let next_hop = decision.taken.as_ref().and_then(|it| it.gateway).unwrap_or(packet.to);
             decision.neighbour = neighbour::entry(socket, device.index, next_hop).context(action)?;
-            decision.tunnel = self.tunnel_ends(socket, device, &interfaces, &decision)?;
+            decision.tunnel = self.tunnel_ends(socket, device, interfaces, &decision)?;
         }
         Ok(decision)
     }

@@ -17,6 +17,7 @@ mod error;
 mod ethtool;
 mod http;
 mod ipvs;
+mod last_scan;
 mod link;
 mod listener;
 mod namespace;
@@ -40,6 +41,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tracer_evidence::net::NetnsId;
 
@@ -50,6 +52,7 @@ pub use changes::Changes;
 pub use dns::captured::DnsMessage;
 pub use error::{Error, Result};
 pub use http::{Connecting, WebClient};
+pub use last_scan::Scan;
 pub use listener::Connection;
 pub use probe::{Dial, MAX_DIALS, MssCapture};
 pub use tracer_evidence::host::RouteQuery;
@@ -59,6 +62,9 @@ pub struct Host {
     namespaces: namespace::Namespaces,
     /// Whether the last scan left a veth unresolved.
     unresolved: Arc<AtomicBool>,
+    last_scan: Mutex<last_scan::LastScan>,
+    daemons: Mutex<daemon::Search>,
+    socket_owners: Mutex<listener::Owners>,
     lookups: Arc<Semaphore>,
     queries: Arc<dns::own_queries::OwnQueries>,
     reactor: Arc<probe::Reactor>,
@@ -69,6 +75,9 @@ impl Host {
         Ok(Self {
             namespaces: namespace::Namespaces::new()?,
             unresolved: Arc::default(),
+            last_scan: Mutex::default(),
+            daemons: Mutex::default(),
+            socket_owners: Mutex::default(),
             lookups: Arc::new(Semaphore::new(dns::MAX_LOOKUPS)),
             queries: Arc::default(),
             reactor: probe::Reactor::start().context("start a thread")?.into(),

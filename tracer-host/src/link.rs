@@ -157,7 +157,7 @@ impl Host {
     /// A namespace's interfaces as they are now. One that is up but has no carrier counts as down.
     pub fn links(&self, netns: NetnsId) -> Result<Vec<Link>> {
         if netns == self.node() {
-            return Ok(self.topology()?.links.into_iter().filter(|link| link.netns == netns).collect());
+            return Ok(self.scan()?.own_links().to_vec());
         }
         let interfaces = interfaces(&mut self.rtnetlink(netns)?, None).context("list interfaces")?;
         Ok(describe(netns, &interfaces, |_| Role::Other))

@@ -103,10 +103,16 @@ pub fn join(namespace: &File) -> Result<()> {
 }
 
 impl Host {
-    /// Runs `work` on a thread of its own inside a namespace. Sockets that it opens stay in there.
+    /// Runs `work` inside a namespace. Sockets that it opens stay in there.
     ///
     /// `/proc/net` still shows the agent's namespace: read `/proc/thread-self/net`.
     pub fn enter<T: Send>(&self, netns: NetnsId, work: impl FnOnce() -> T + Send) -> Result<T> {
+        let is_inside = self.namespaces.identify(fs::metadata(OWN)) == Some(netns);
+        if is_inside { Ok(work()) } else { self.enter_alone(netns, work) }
+    }
+
+    /// The same on a thread of its own, for work that changes its thread.
+    pub(crate) fn enter_alone<T: Send>(&self, netns: NetnsId, work: impl FnOnce() -> T + Send) -> Result<T> {
         let namespace = self.namespaces.open(netns)?;
         thread::scope(|scope| {
             let thread = thread::Builder::new().spawn_scoped(scope, || join(&namespace).map(|()| work()));

@@ -18,6 +18,18 @@ impl Host {
         Inspector::default().process(pid)
     }
 
+    /// Whether its number still leads to the same namespaces, and so to the same container.
+    pub fn is_running(&self, known: &Process) -> bool {
+        procfs::netns(known.pid) == Some(known.netns)
+            && procfs::namespace(known.pid, "mnt").is_ok_and(|mount_ns| mount_ns == known.mount_ns)
+    }
+
+    /// A process that was described before, as it is now. It reads no table of mounts.
+    pub fn process_again(&self, known: &Process) -> Option<Process> {
+        let (Credentials { uid, gid, .. }, stat) = (Credentials::read(known.pid)?, Stat::read(known.pid)?);
+        self.is_running(known).then(|| Process { command: stat.command, uid, gid, ..known.clone() })
+    }
+
     /// The processes in a namespace, oldest first.
     pub fn processes(&self, netns: NetnsId) -> Vec<Process> {
         Inspector::default().oldest(pids_in(netns))

@@ -10,7 +10,7 @@ use tracer_evidence::host::{OwnStack, Role, Sandbox, Topology};
 use crate::link::{self, Interface, Nsid};
 use crate::netlink::{Request, Socket};
 use crate::prelude::*;
-use crate::{Context, Error, Host, Result, procfs, route};
+use crate::{Context, Error, Host, Result, Scan, procfs, route};
 
 /// A pod with NET_ADMIN can make any number of interfaces and addresses. The first are kept.
 const MAX_POD_INTERFACES: usize = 64;
@@ -33,6 +33,10 @@ enum Peer {
 impl Host {
     /// Scans the node and the namespaces that are wired to it.
     pub fn topology(&self) -> Result<Topology> {
+        Ok(self.rescan()?.topology.clone())
+    }
+
+    pub(crate) fn scan_now(&self) -> Result<Scan> {
         let socket = &mut self.rtnetlink(self.node())?;
         let own = link::interfaces(socket, None).context("list the node's interfaces")?;
         let ways_out = route::default_interfaces(socket).context("list the node's routes")?;
@@ -68,7 +72,7 @@ impl Host {
             }
         }
         self.unresolved.store(!topology.unresolved.is_empty(), Ordering::Relaxed);
-        Ok(topology)
+        Ok(Scan { topology, interfaces: own })
     }
 
     /// The sandbox that a process runs in.

@@ -58,6 +58,12 @@ impl TokenBucket {
         self.full_at = Some(now + self.time_to_full(now) + self.rate.interval * tokens);
     }
 
+    /// Cuts a debt down to what is paid back in that time.
+    pub fn forgive_beyond(&mut self, now: Instant, longest: Duration) {
+        let excess = self.time_to_token(now).saturating_sub(longest);
+        self.full_at = self.full_at.map(|full_at| full_at - excess);
+    }
+
     /// Pays for work that began at `start`, at a rate from [`Rate::share_of_time`].
     pub fn take_time(&mut self, start: Instant, spent: Duration) {
         self.take(start, spent.as_micros().try_into().unwrap_or(u32::MAX));

@@ -42,22 +42,21 @@ pub struct Handshakes {
 
 impl Handshakes {
     pub fn new(ebpf: &mut Ebpf, seed: u64) -> Result<Self, Error> {
-        let (table, ports) = (take_map(ebpf, "HANDSHAKES")?, take_map(ebpf, "HANDSHAKE_PORTS")?);
-        let ports = MappedArray::new(&ports).map_err(Error::kernel)?;
+        let (table, ports) = (take_map(ebpf, "HANDSHAKES")?, MappedArray::new(ebpf, "HANDSHAKE_PORTS")?);
         Ok(Self { table, ports, seed, buffer: vec![Handshake::default(); WIDE_HANDSHAKES as usize] })
     }
 
     /// Those of one origin's attempts whose ports are wanted.
-    pub fn with_ports(
-        &self,
-        lease: Lease,
-        is_wanted: impl Fn(Ports) -> bool,
-    ) -> impl Iterator<Item = Handshake> {
-        let start = handshakes_start(lease.slot);
-        (start..start + handshakes_in(lease.slot))
-            .filter(move |&index| self.ports.get(index).is_some_and(&is_wanted))
-            .filter_map(|index| self.table.get(&index, 0).ok())
-            .filter(move |entry| entry.started > lease.since)
+    pub fn with_ports(&self, lease: Lease, is_wanted: impl Fn(Ports) -> bool) -> Vec<Handshake> {
+        let (start, mut found) = (handshakes_start(lease.slot), Vec::new());
+        for index in start..start + handshakes_in(lease.slot) {
+            if let Some(ports) = self.ports.get(index)
+                && is_wanted(ports)
+            {
+                found.extend(self.table.get(&index, 0).ok().filter(|entry| entry.started > lease.since));
+            }
+        }
+        found
     }
 
     /// When the newest attempt began that this origin has lost from where it would keep that flow's.

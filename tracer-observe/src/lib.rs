@@ -19,6 +19,7 @@ mod mapped;
 mod memory;
 mod meter;
 mod observer;
+mod ports;
 mod programs;
 mod queries;
 mod readiness;

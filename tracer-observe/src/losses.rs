@@ -4,14 +4,15 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
 
-use aya::maps::{Array, MapData};
+use aya::Ebpf;
 use itertools::Itertools;
 use tracer_common::limits::{LONGEST_JIFFY_NANOS, SPELL_JIFFIES, STRAY_SLOT};
 use tracer_common::tables::{Account, ClientAccount};
 use tracer_evidence::packet::Origin;
 
-use crate::decode;
+use crate::mapped::MappedArray;
 use crate::slots::SlotTable;
+use crate::{Error, decode};
 
 /// How long after the last loss of a kind it is still shown.
 const MEMORY_NANOS: u64 = 600_000_000_000;
@@ -40,10 +41,10 @@ pub enum Reason {
 }
 
 pub struct Losses {
-    accounts: Array<MapData, Account>,
+    accounts: MappedArray<Account>,
     /// Each slot's account as it was last read.
     known: Vec<Account>,
-    client_accounts: Array<MapData, ClientAccount>,
+    client_accounts: MappedArray<ClientAccount>,
     known_clients: Vec<ClientAccount>,
     pub read_at: u64,
     /// How many have found the agent's queue full since the start.
@@ -55,26 +56,25 @@ pub struct Losses {
 }
 
 impl Losses {
-    pub fn new(accounts: Array<MapData, Account>, client_accounts: Array<MapData, ClientAccount>) -> Self {
-        Self {
-            known_clients: vec![ClientAccount::default(); client_accounts.len() as usize],
+    pub fn new(ebpf: &mut Ebpf) -> Result<Self, Error> {
+        let (accounts, client_accounts) =
+            (MappedArray::new(ebpf, "ACCOUNTS")?, MappedArray::new(ebpf, "CLIENT_ACCOUNTS")?);
+        Ok(Self {
+            known_clients: client_accounts.iter().map(|_| ClientAccount::default()).collect(),
             client_accounts,
-            known: vec![Account::default(); accounts.len() as usize],
+            known: accounts.iter().map(|_| Account::default()).collect(),
             accounts,
             read_at: 0,
             unqueued: 0,
             recent: BTreeMap::new(),
             untold: HashMap::new(),
-        }
+        })
     }
 
     /// Until when SYNs of this slot may have entered with no record.
     pub fn unrecorded_until(&self, slot: u32) -> u64 {
-        match self.accounts.get(&slot, 0).map(|account| account.syn_storm_at) {
-            Ok(0) => 0,
-            Ok(at) => at + 2 * SPELL_JIFFIES * LONGEST_JIFFY_NANOS,
-            Err(_) => u64::MAX,
-        }
+        let storm = self.accounts.get(slot).map(|account| account.syn_storm_at).filter(|at| *at != 0);
+        storm.map_or(0, |at| at + 2 * SPELL_JIFFIES * LONGEST_JIFFY_NANOS)
     }
 
     /// Since the start: those over their budget, and those that found the ring buffer full.
@@ -102,8 +102,8 @@ impl Losses {
     }
 
     fn update_clients(&mut self, slots: &SlotTable, now: u64) {
-        for index in 0..self.client_accounts.len() {
-            let Ok(account) = self.client_accounts.get(&index, 0) else { continue };
+        for index in 0..self.known_clients.len() as u32 {
+            let Some(account) = self.client_accounts.get(index) else { continue };
             let before = std::mem::replace(&mut self.known_clients[index as usize], account);
             let handshakes = account.handshakes.saturating_sub(before.handshakes);
             let others = account.others.saturating_sub(before.others);
@@ -125,7 +125,7 @@ impl Losses {
         self.read_at = now;
         let leases = slots.leases().map(|(origin, lease)| (Some(origin), lease.slot));
         for (origin, slot) in leases.chain([(None, STRAY_SLOT)]) {
-            let Ok(account) = self.accounts.get(&slot, 0) else { continue };
+            let Some(account) = self.accounts.get(slot) else { continue };
             let before = std::mem::replace(&mut self.known[slot as usize], account);
             let from = || slots.describe(slot).to_owned();
             if account.over_budget > before.over_budget {

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::mpsc::{self, Receiver};
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 use tracer_evidence::host::Topology;
 use tracer_evidence::net::{Flow, Protocol, canonical};
 use tracer_evidence::packet::{Attempt, Failure, Origin, Sighting, Source, Trace, Watch};
@@ -25,6 +25,7 @@ use crate::{
 };
 
 const QUEUED_FAILURES: usize = 4096;
+const GATHER: Duration = Duration::from_millis(40);
 const TICK: Duration = Duration::from_millis(250);
 /// While the kernel counts no repeats.
 const IDLE_TICK: Duration = Duration::from_secs(1);
@@ -261,7 +262,7 @@ impl Drop for WatchGuard {
 }
 
 async fn read(state: Arc<Mutex<State>>, failures: AsyncFd<OwnedFd>, watched: AsyncFd<OwnedFd>) {
-    let mut ticked = Instant::now();
+    let (mut ticked, mut drained) = (Instant::now(), Instant::now());
     loop {
         let pause = if state.lock().repeats.is_counting() { TICK } else { IDLE_TICK };
         tokio::select! {
@@ -273,5 +274,9 @@ async fn read(state: Arc<Mutex<State>>, failures: AsyncFd<OwnedFd>, watched: Asy
             }
         }
         state.lock().drain();
+        // Waking up costs more than an event does, so those that come close together are gathered.
+        if std::mem::replace(&mut drained, Instant::now()).elapsed() < GATHER / 16 {
+            sleep(GATHER).await;
+        }
     }
 }

@@ -13,6 +13,7 @@ use tracer_common::tables::{Handshake, Ports, ending};
 use tracer_evidence::net::{Flow, Protocol};
 use tracer_evidence::packet::{Attempt, Event, Failure, Origin, Sighting, Trace};
 
+use crate::ports::PortSet;
 use crate::recent::FailureRecord;
 use crate::slots::Lease;
 use crate::state::State;
@@ -25,7 +26,6 @@ pub const MAX_ATTEMPTS: usize = 256;
 const STAND_IN_NANOS: u64 = 3_000_000_000;
 /// A probe, or a lookup with its retries, lasts no longer.
 const SIBLING_NANOS: u64 = 30_000_000_000;
-const PORT_BUCKETS: usize = 16384;
 
 impl State {
     pub fn trace(&mut self, flow: Flow) -> Trace {
@@ -70,30 +70,26 @@ impl State {
     fn handshakes_of(&mut self, flows: &[Flow]) -> Vec<Option<(Origin, Handshake)>> {
         let wanted: Vec<_> = flows.iter().copied().map(decode::raw_flow).collect();
         let is_of = |entry: &Handshake, flow: &raw::Flow| entry.first.same(flow) || entry.last.same(flow);
-        // The whole table is held against this, so it is no hash table.
-        let mut is_client_port = vec![false; PORT_BUCKETS];
-        flows.iter().for_each(|flow| is_client_port[usize::from(flow.client.port()) % PORT_BUCKETS] = true);
-        let may_be_wanted = |ports: Ports| {
-            let [first, last] = ports.clients;
-            is_client_port[usize::from(first) % PORT_BUCKETS]
-                | is_client_port[usize::from(last) % PORT_BUCKETS]
-        };
-        let is_wanted = |entry: &Handshake| {
-            may_be_wanted(Ports::of(entry)) && wanted.iter().any(|flow| is_of(entry, flow))
-        };
-        let current = self.entries(may_be_wanted, is_wanted);
+        let ports: PortSet = flows.iter().map(|flow| flow.client.port()).collect();
+        let current =
+            self.entries(|it| ports.may_hold(it.clients[0]) | ports.may_hold(it.clients[1]), |_| true);
         self.drain();
-        let kept = self.recent.records();
+        let kept = self.recent.with_client_ports(&ports).into_iter();
         let kept = kept.filter_map(|it| Some((&it.failure.attempt.origin, it.handshake.as_deref()?)));
         let current = current.iter().map(|(origin, entry)| (origin, entry));
         // Of one attempt's entries that rank alike the last is taken, which is the table's.
-        let all: Vec<_> = kept.filter(|(_, entry)| is_wanted(entry)).chain(current).collect();
+        let all = kept
+            .chain(current)
+            .flat_map(|it| Ports::of(it.1).clients.map(|port| (port, it)))
+            .into_group_map();
         let rank = |(origin, entry): &&(&Origin, &Handshake)| {
             let client = decode::flow(&entry.first).map(|first| first.client.ip());
             let holder = client.and_then(|client| self.decoder.slots.origin_of_address(client));
             (holder.as_ref() == Some(*origin), entry.started, entry.drop.at != 0)
         };
-        let best = |flow| all.iter().filter(|(_, entry)| is_of(entry, flow)).max_by_key(rank);
+        let best = |flow: &raw::Flow| {
+            all.get(&flow.client_port)?.iter().filter(|(_, entry)| is_of(entry, flow)).max_by_key(rank)
+        };
         wanted.iter().map(|flow| best(flow).map(|&(origin, entry)| (origin.clone(), *entry))).collect()
     }
 
@@ -112,7 +108,11 @@ impl State {
         let mut found = Vec::new();
         for (origin, lease) in leases {
             found.extend(
-                self.handshakes.with_ports(lease, &ports).filter(&wanted).map(|it| (origin.clone(), it)),
+                self.handshakes
+                    .with_ports(lease, &ports)
+                    .into_iter()
+                    .filter(&wanted)
+                    .map(|it| (origin.clone(), it)),
             );
         }
         found
@@ -121,7 +121,8 @@ impl State {
     /// Adds the reported drops of the flow since `start` that the trace lacks.
     fn add_recent_drops(&self, trace: &mut Trace, forms: &[Flow], start: u64) {
         let is_of_flow = |record: &&FailureRecord| record_forms(record).any(|form| forms.contains(&form));
-        for record in self.recent.records().filter(|record| record.at >= start).filter(is_of_flow) {
+        let records = self.recent.with_client_ports(&forms.iter().map(|form| form.client.port()).collect());
+        for record in records.into_iter().filter(|record| record.at >= start).filter(is_of_flow) {
             trace.sender = trace.sender.take().or_else(|| record.failure.attempt.sender.clone());
             let is_new = |drop: &&Sighting| !trace.sightings.iter().any(|known| known == *drop);
             let drop = record.failure.drop.as_ref().filter(is_new).cloned();
@@ -155,7 +156,8 @@ impl State {
         overrun: &mut HashMap<Origin, bool>,
     ) -> Option<Sighting> {
         // The table's entry may have been begun anew by the socket, and then knows less than the report.
-        let copies = self.recent.records().filter(|it| it.failure.attempt.flow == flow);
+        let copies = self.recent.with_client_ports(&PortSet::from_iter([flow.client.port()]));
+        let copies = copies.into_iter().filter(|it| it.failure.attempt.flow == flow);
         if copies.filter_map(|it| it.handshake.as_deref()).chain(own).any(handshakes::was_not_dropped) {
             return None;
         }

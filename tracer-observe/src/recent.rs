@@ -3,10 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::{HashMap, VecDeque};
 use std::fmt;
+use std::net::IpAddr;
 use std::sync::Arc;
 
-use tracer_common::tables::Handshake;
-use tracer_evidence::packet::{Failure, Origin};
+use itertools::Itertools;
+use tracer_common::tables::{Handshake, Ports};
+use tracer_evidence::packet::{Attempt, Failure, Origin};
+
+use crate::ports::PortSet;
 
 const RETENTION_NANOS: u64 = 600_000_000_000;
 const MAX_ORIGINS: usize = 1024;
@@ -16,7 +20,6 @@ const RECORDS_PER_SHARED_ORIGIN: usize = 512;
 /// One failure that goes on and on must not push out the others.
 const RECORDS_PER_KIND: usize = 8;
 
-#[derive(Clone)]
 pub struct FailureRecord {
     pub failure: Failure,
     /// On the monotonic clock.
@@ -43,50 +46,78 @@ impl fmt::Debug for Proof {
     }
 }
 
+/// What searches go by. A record itself is some twenty cache lines.
+struct Entry {
+    kind: (u64, bool),
+    client: IpAddr,
+    /// In each form of its flow.
+    client_ports: [u16; 4],
+    record: Arc<FailureRecord>,
+}
+
 #[derive(Default)]
 pub struct RecentFailures {
     /// Oldest first.
-    origins: HashMap<Origin, VecDeque<FailureRecord>>,
+    origins: HashMap<Origin, VecDeque<Entry>>,
 }
 
 impl RecentFailures {
-    pub fn add(&mut self, record: FailureRecord, from_pod: bool) {
-        let origin = &record.failure.attempt.origin;
+    /// Failures with one `fold_key` are of one kind.
+    pub fn add(&mut self, record: Arc<FailureRecord>, fold_key: u64, from_pod: bool) {
+        let Failure { attempt: Attempt { origin, flow, .. }, drop, is_remainder, .. } = &record.failure;
         if self.origins.len() >= MAX_ORIGINS && !self.origins.contains_key(origin) {
-            let quietest = self.origins.iter().min_by_key(|(_, records)| records.back().map(|last| last.at));
+            let quietest = self.origins.iter().min_by_key(|(_, all)| all.back().map(|last| last.record.at));
             if let Some(quietest) = quietest.map(|(origin, _)| origin.clone()) {
                 self.origins.remove(&quietest);
             }
         }
-        let records = self.origins.entry(origin.clone()).or_default();
-        let kind = |record: &FailureRecord| (record.fold_key, record.failure.is_remainder);
-        let alike: Vec<_> = (0..records.len()).filter(|&at| kind(&records[at]) == kind(&record)).collect();
-        if alike.len() >= RECORDS_PER_KIND {
-            // The first one says when it began.
-            records.remove(alike[1]);
-        } else if records.len() >= if from_pod { RECORDS_PER_POD } else { RECORDS_PER_SHARED_ORIGIN } {
-            records.remove(oldest_of_busiest_client(records));
+        let (entries, kind) = (self.origins.entry(origin.clone()).or_default(), (fold_key, *is_remainder));
+        let mut alike = entries.iter().positions(|entry| entry.kind == kind);
+        // The first one says when it began.
+        if let Some(second) = alike.nth(1).filter(|_| alike.count() + 2 >= RECORDS_PER_KIND) {
+            entries.remove(second);
+        } else if entries.len() >= if from_pod { RECORDS_PER_POD } else { RECORDS_PER_SHARED_ORIGIN } {
+            entries.remove(oldest_of_busiest_client(entries));
         }
-        records.push_back(record);
+        let (client, port) = (flow.client.ip(), flow.client.port());
+        let [first, last] = record.handshake.as_deref().map_or([port; 2], |it| Ports::of(it).clients);
+        let client_ports = [port, drop.as_ref().map_or(port, |drop| drop.flow.client.port()), first, last];
+        entries.push_back(Entry { kind, client, client_ports, record });
     }
 
     pub fn expire(&mut self, now: u64) {
-        self.origins.retain(|_, records| {
-            while records.pop_front_if(|oldest| oldest.at + RETENTION_NANOS < now).is_some() {}
-            !records.is_empty()
+        self.origins.retain(|_, entries| {
+            while entries.pop_front_if(|oldest| oldest.record.at + RETENTION_NANOS < now).is_some() {}
+            !entries.is_empty()
         });
     }
 
     /// Each origin's come oldest first.
     pub fn records(&self) -> impl Iterator<Item = &FailureRecord> {
-        self.origins.values().flatten()
+        self.origins.values().flatten().map(|entry| &*entry.record)
+    }
+
+    /// Those that have one of these client ports in any form of their flow, and a few others.
+    pub fn with_client_ports<'a>(&'a self, ports: &PortSet) -> Vec<&'a FailureRecord> {
+        let mut found = Vec::new();
+        for entries in self.origins.values() {
+            for Entry { client_ports: [a, b, c, d], record, .. } in entries {
+                if ports.may_hold(*a) | ports.may_hold(*b) | ports.may_hold(*c) | ports.may_hold(*d) {
+                    found.push(&**record);
+                }
+            }
+        }
+        found
     }
 }
 
-fn oldest_of_busiest_client(records: &VecDeque<FailureRecord>) -> usize {
+fn oldest_of_busiest_client(entries: &VecDeque<Entry>) -> usize {
+    if entries.iter().map(|entry| entry.client).all_equal() {
+        return 0;
+    }
     let mut clients = HashMap::<_, (usize, usize)>::new();
-    for (place, record) in records.iter().enumerate() {
-        clients.entry(record.failure.attempt.flow.client.ip()).or_insert((0, place)).0 += 1;
+    for (place, entry) in entries.iter().enumerate() {
+        clients.entry(entry.client).or_insert((0, place)).0 += 1;
     }
     let busiest = clients.into_values().max_by_key(|&(count, oldest)| (count, Reverse(oldest)));
     busiest.map_or(0, |(_, oldest)| oldest)
@@ -96,7 +127,7 @@ fn oldest_of_busiest_client(records: &VecDeque<FailureRecord>) -> usize {
 mod tests {
     use tracer_evidence::Timestamp;
     use tracer_evidence::net::{Flow, NetnsId, Protocol};
-    use tracer_evidence::packet::{Attempt, Ending};
+    use tracer_evidence::packet::Ending;
 
     use super::*;
 
@@ -113,11 +144,16 @@ mod tests {
         FailureRecord { failure: Failure::of(attempt, 1), at, fold_key, handshake: None }
     }
 
+    fn add(recent: &mut RecentFailures, record: FailureRecord, from_pod: bool) {
+        let fold_key = record.fold_key;
+        recent.add(Arc::new(record), fold_key, from_pod);
+    }
+
     #[test]
     fn one_pod_cannot_push_out_another() {
         let mut recent = RecentFailures::default();
-        recent.add(record(1, 0, 0), true);
-        (1..1000).for_each(|key| recent.add(record(2, key, key), true));
+        add(&mut recent, record(1, 0, 0), true);
+        (1..1000).for_each(|key| add(&mut recent, record(2, key, key), true));
         assert_eq!(recent.records().count(), RECORDS_PER_POD + 1);
         assert!(recent.records().any(|record| record.fold_key == 0));
     }
@@ -127,8 +163,8 @@ mod tests {
         let mut recent = RecentFailures::default();
         let mut quiet = record(1, 0, 0);
         quiet.failure.attempt.flow.client.set_ip([192, 0, 2, 9].into());
-        recent.add(quiet, false);
-        (1..1000).for_each(|key| recent.add(record(1, key, key), false));
+        add(&mut recent, quiet, false);
+        (1..1000).for_each(|key| add(&mut recent, record(1, key, key), false));
         assert_eq!(recent.records().count(), RECORDS_PER_SHARED_ORIGIN);
         assert!(recent.records().any(|record| record.fold_key == 0));
     }
@@ -136,7 +172,7 @@ mod tests {
     #[test]
     fn a_lasting_failure_keeps_its_first_and_newest_records_until_they_expire() {
         let mut recent = RecentFailures::default();
-        (0..100).for_each(|at| recent.add(record(1, 5, at), true));
+        (0..100).for_each(|at| add(&mut recent, record(1, 5, at), true));
         let times = |recent: &RecentFailures| recent.records().map(|record| record.at).collect::<Vec<_>>();
         assert_eq!(times(&recent), [0, 93, 94, 95, 96, 97, 98, 99]);
         recent.expire(RETENTION_NANOS + 99);

@@ -85,7 +85,7 @@ impl State {
             failures,
             unset_conntrack: Some(take_map(ebpf, "CONNTRACK")?),
             conntrack_unreadable: false,
-            losses: Losses::new(take_map(ebpf, "ACCOUNTS")?, take_map(ebpf, "CLIENT_ACCOUNTS")?),
+            losses: Losses::new(ebpf)?,
         };
         if kernel.conntrack.is_some() {
             state.set_conntrack(kernel.conntrack);
@@ -152,13 +152,13 @@ impl State {
 
     pub fn recall(&mut self, Proof(record): &Proof) {
         // Under another key, its own repeats do not push it out.
-        self.keep(FailureRecord { fold_key: !record.fold_key, ..FailureRecord::clone(record) });
+        self.keep(Arc::clone(record), !record.fold_key);
     }
 
-    fn keep(&mut self, record: FailureRecord) {
+    fn keep(&mut self, record: Arc<FailureRecord>, fold_key: u64) {
         let node = self.decoder.slots.node();
         let from_pod = matches!(record.failure.attempt.origin, Origin::Local(netns) if netns != node);
-        self.recent.add(record, from_pod);
+        self.recent.add(record, fold_key, from_pod);
     }
 
     fn pass_on(&mut self, counted: &CountedEvent) {
@@ -168,9 +168,9 @@ impl State {
         if counted.event.routine == 0 {
             let (at, fold_key) = (counted.event.sighting.at, counted.event.fold_key);
             let handshake = handshakes::behind(&counted.event).map(Box::new);
-            let record = FailureRecord { failure: failure.clone(), at, fold_key, handshake };
-            proof = Some(Proof(Arc::new(record.clone())));
-            self.keep(record);
+            let record = Arc::new(FailureRecord { failure: failure.clone(), at, fold_key, handshake });
+            proof = Some(Proof(Arc::clone(&record)));
+            self.keep(record, fold_key);
         } else if self.failures.capacity() < self.failures.max_capacity() / 2 {
             // The other half of the queue is for real failures.
             return;

@@ -72,8 +72,9 @@ pub enum PeerCall {
     Gather(Vec<Request>),
     /// Get the answer to a request about pods from the agent that owns it, once for all who ask.
     Proxy(Box<Request>),
-    /// The requests that follow are about a failure of this long ago. It has no answer.
-    Rewind(SignedDuration),
+    /// A new question begins, about the present or a failure of this long ago. Answered by whether the caller may
+    /// keep the connection for another.
+    Begin(Option<SignedDuration>),
     /// Answered by whether the callee takes each failure over. One that sees nothing hangs up.
     Notice(Notice),
     /// Answered by a stream of [`Relayed`]. The callee may then be sent new lists of [`ChildNode`]s.

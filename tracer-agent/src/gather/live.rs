@@ -1,27 +1,26 @@
 //! The running agents, as the source of evidence for one question.
 
 use crate::node::LocalNode;
-use crate::peers::{Peers, call, unreachable};
+use crate::peers::{Peers, Visit, unreachable};
 use crate::prelude::*;
 use crate::sources::{Session, Sources};
 
 /// `None` until it is needed. A peer that failed once is not waited for again.
-type Connection = Option<Result<Channel, Unavailable>>;
+type Connection = Option<Result<Visit, Unavailable>>;
 
 /// Dropping it ends the question's watches and probes on every node.
 pub struct LiveAgents<'a> {
     pub node: &'a LocalNode,
     pub session: Session,
-    /// Peers answer as of this time, and not of the present.
-    pub moment: Option<Timestamp>,
     peers: &'a Peers,
     connections: Mutex<HashMap<String, Arc<tokio::sync::Mutex<Connection>>>>,
 }
 
 impl<'a> LiveAgents<'a> {
-    pub fn new(sources: &'a Arc<Sources>) -> Self {
+    /// Peers answer as of `moment`, if there is one.
+    pub fn new(sources: &'a Arc<Sources>, moment: Option<Timestamp>) -> Self {
         let Sources { node, peers, .. } = &**sources;
-        Self { node, session: Session::new(sources), moment: None, peers, connections: Mutex::default() }
+        Self { node, session: Session::new(sources, moment), peers, connections: Mutex::default() }
     }
 
     pub async fn ask(&self, node: &str, request: Request) -> Response {
@@ -35,20 +34,16 @@ impl<'a> LiveAgents<'a> {
             Some(connection) => connection,
             unopened => unopened.insert(self.open(node).await.map_err(unreachable)),
         };
-        let channel = connection.as_mut().map_err(|why| why.clone())?;
-        let responses = call(channel, &PeerCall::Gather(requests.to_vec()), requests.len()).await;
+        let visit = connection.as_mut().map_err(|why| why.clone())?;
+        let responses = visit.call(&PeerCall::Gather(requests.to_vec()), requests.len()).await;
         responses.map_err(unreachable).inspect_err(|why| *connection = Err(why.clone()))
     }
 
-    async fn open(&self, node: &str) -> Result<Channel> {
+    async fn open(&self, node: &str) -> Result<Visit> {
         if let Some(why) = self.node.cluster.as_ref().and_then(|cluster| cluster.why_no_agent(node)) {
             return Err(Unavailable::NoAgent(why.to_string()).into());
         }
-        let mut channel = self.peers.connect(node).await?;
-        if let Some(at) = self.moment {
-            channel.send(&PeerCall::Rewind(Timestamp::now().duration_since(at))).await?;
-        }
-        Ok(channel)
+        self.peers.visit(node, self.session.moment).await
     }
 }
 

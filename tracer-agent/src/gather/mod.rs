@@ -34,7 +34,7 @@ impl Gatherer {
             _ => None,
         };
         let empty = self.sources.node.empty_snapshot(subject, Timestamp::now());
-        let live = LiveAgents::new(&self.sources);
+        let live = LiveAgents::new(&self.sources, moment);
         match moment {
             Some(at) => gather(&AtMoment::new(live, &self.shards, at), empty, FAILURE_DEADLINE).await,
             None => gather(&live, empty, EXPLAIN_DEADLINE).await,
@@ -43,7 +43,7 @@ impl Gatherer {
 
     /// One request to one node, outside any question.
     pub async fn ask(&self, node: &str, request: Request) -> Response {
-        LiveAgents::new(&self.sources).ask(node, request).await
+        LiveAgents::new(&self.sources, None).ask(node, request).await
     }
 
     /// Whose an address is. A pod's own node knows that without the API server.
@@ -63,6 +63,6 @@ impl Gatherer {
 
     /// One request to this node, which leaves questions for the API server to their owner.
     pub async fn ask_via_owner(&self, request: &Request) -> Response {
-        self.shards.answer(&Session::new(&self.sources), request).await
+        self.shards.answer(&Session::new(&self.sources, None), request).await
     }
 }

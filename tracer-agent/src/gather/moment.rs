@@ -14,8 +14,7 @@ pub struct AtMoment<'a> {
 }
 
 impl<'a> AtMoment<'a> {
-    pub fn new(mut live: LiveAgents<'a>, shards: &'a ShardProxy, at: Timestamp) -> Self {
-        live.moment = Some(at);
+    pub fn new(live: LiveAgents<'a>, shards: &'a ShardProxy, at: Timestamp) -> Self {
         Self { live, shards, at }
     }
 

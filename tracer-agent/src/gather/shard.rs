@@ -6,7 +6,6 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use super::single_flight::SingleFlight;
-use crate::peers::call_one;
 use crate::prelude::*;
 use crate::sources::{Session, Sources};
 
@@ -94,7 +93,7 @@ impl ShardProxy {
         match self.ask_first(ahead, &PeerCall::Gather(vec![request.clone()])).await {
             Some(response @ Ok(_)) => response,
             // The owner's own way to the API server may be what is broken.
-            _ => Session::new(&self.sources).answer(request.clone()).await,
+            _ => Session::new(&self.sources, None).answer(request.clone()).await,
         }
     }
 
@@ -106,7 +105,7 @@ impl ShardProxy {
             Some(response) => response,
             // Proxies that are only slow never get here, so their overload cannot turn every node on the server.
             None if ranking.iter().all(|node| self.is_ejected(node)) => {
-                Session::new(&self.sources).answer(request.clone()).await
+                Session::new(&self.sources, None).answer(request.clone()).await
             }
             None => Err(Unavailable::SourceDown(
                 "the agents that ask the API server about these pods do not answer".to_owned(),
@@ -121,7 +120,7 @@ impl ShardProxy {
                 break;
             }
             if !self.is_ejected(node) {
-                let ask = async { call_one(&mut self.sources.peers.connect(node).await?, call).await };
+                let ask = async { self.sources.peers.visit(node, None).await?.call_one(call).await };
                 match ask.await {
                     Ok(response) => return Some(response),
                     Err(_) => self.eject(node),

@@ -15,23 +15,22 @@ const POD_POLL: Duration = Duration::from_millis(100);
 /// It blocks.
 pub fn locate(node: &LocalNode, who: &Who) -> Result<Lookup<Place>> {
     let topology = node.topology();
-    let pods = node.cluster.as_ref().and_then(|cluster| cluster.local_pods().ok()).unwrap_or_default();
-    let finder = Finder { host: &node.host, topology: &topology, pods: &pods };
+    let finder = Finder { node, host: &node.host, topology: &topology };
     let sandbox = |is_it: &dyn Fn(&Sandbox) -> bool| topology.sandboxes.iter().find(|sandbox| is_it(sandbox));
     let place = match who {
         Who::Node => sandbox(&|sandbox| sandbox.is_node).map(|sandbox| finder.in_sandbox(sandbox)),
         Who::Pod { name, container } => {
             // The index's own failure says more than "no such pod".
-            node.cluster()?.local_pods()?;
-            pods.iter().find(|pod| pod.name == *name).and_then(|pod| finder.of_pod(pod, container.as_deref()))
+            let pod = node.cluster()?.local_pod(|pod| pod.name == *name)?;
+            pod.and_then(|pod| finder.of_pod(&pod, container.as_deref()))
         }
         Who::Address(address) => {
             // A pod can give itself any address, so the cluster's word comes first.
-            let owner = pods.iter().find(|pod| has_own_network(pod) && pod.addresses.contains(address));
+            let owner = finder.pod(|pod| has_own_network(pod) && pod.addresses.contains(address));
             let by_address = || {
                 sandbox(&|sandbox| sandbox.addresses.contains(address)).map(|found| finder.in_sandbox(found))
             };
-            owner.and_then(|pod| finder.of_pod(pod, None)).or_else(by_address)
+            owner.and_then(|pod| finder.of_pod(&pod, None)).or_else(by_address)
         }
         Who::Netns { netns, sender } => sandbox(&|sandbox| sandbox.netns == *netns).map(|sandbox| {
             let processes = || node.host.processes(*netns).into_iter();
@@ -84,7 +83,7 @@ pub async fn with_rescan(node: &Arc<LocalNode>, who: &Who) -> Result<Lookup<Plac
 fn awaits_its_pod(node: &LocalNode, place: &Place) -> bool {
     place.pod.is_none()
         && node.sandboxes.lock().appeared_after(place.sandbox.netns, shift(Timestamp::now(), -POD_LAG))
-        && node.cluster.as_ref().is_some_and(|cluster| cluster.local_pods().is_ok())
+        && node.cluster.as_ref().is_some_and(|cluster| cluster.local_pod(|_| false).is_ok())
 }
 
 /// An agent looks only into its own node's namespaces, whoever asks, and only where the kernel is the stack.
@@ -134,13 +133,28 @@ fn has_own_network(pod: &Pod) -> bool {
 }
 
 struct Finder<'a> {
+    node: &'a LocalNode,
     host: &'a Host,
     topology: &'a Topology,
-    pods: &'a [Pod],
 }
 
 impl Finder<'_> {
+    fn pod(&self, is_it: impl Fn(&Pod) -> bool) -> Option<Pod> {
+        self.node.cluster.as_ref()?.local_pod(is_it).ok()?
+    }
+
+    /// With no walk through /proc, if the container has been found before and still runs.
+    fn as_before(&self, pod: &Pod, container: Option<&str>) -> Option<Place> {
+        let process =
+            self.node.containers.oldest(self.host, pod, container.unwrap_or(&pod.default_container))?;
+        let sandbox = self.topology.sandboxes.iter().find(|sandbox| sandbox.netns == process.netns)?;
+        (sandbox.is_node == pod.host_network).then(|| self.place(sandbox, Some(pod), Some(process)))
+    }
+
     fn of_pod(&self, pod: &Pod, container: Option<&str>) -> Option<Place> {
+        if let Some(place) = self.as_before(pod, container) {
+            return Some(place);
+        }
         let processes = self.host.pod_processes(&pod.uid);
         let mut sandboxes = self.topology.sandboxes.iter();
         // gVisor's oldest process, which serves its files, has an empty namespace of its own.
@@ -170,6 +184,7 @@ impl Finder<'_> {
     ) -> Place {
         let wanted = container.unwrap_or(&pod.default_container);
         if let Some(process) = processes.iter().find(|process| process.container.as_deref() == Some(wanted)) {
+            self.node.containers.add(pod, wanted, process.clone());
             return self.place(sandbox, Some(pod), Some(process.clone()));
         }
         // The container is down. Another process of the pod has the same resolver files.
@@ -186,21 +201,25 @@ impl Finder<'_> {
             let actor = ProbeIdentity::root(sandbox.netns, init.map(|init| init.pid));
             return Place { actor, ..self.place(sandbox, None, None) };
         }
+        let known = self.node.containers.pod_in(sandbox.netns);
+        let known = known.and_then(|uid| self.pod(|pod| has_own_network(pod) && pod.uid == uid));
+        if let Some(place) = known.and_then(|pod| self.as_before(&pod, None)) {
+            return place;
+        }
         let processes = self.host.processes(sandbox.netns);
-        let candidates = || self.pods.iter().filter(|pod| has_own_network(pod));
-        let by_uid = candidates()
-            .find(|pod| processes.iter().any(|process| process.pod_uid.as_ref() == Some(&pod.uid)));
-        let by_address =
-            || candidates().find(|pod| pod.addresses.iter().any(|own| sandbox.addresses.contains(own)));
+        let candidate = |is_it: &dyn Fn(&Pod) -> bool| self.pod(|pod| has_own_network(pod) && is_it(pod));
+        let by_uid =
+            candidate(&|pod| processes.iter().any(|process| process.pod_uid.as_ref() == Some(&pod.uid)));
+        let by_address = || candidate(&|pod| pod.addresses.iter().any(|own| sandbox.addresses.contains(own)));
         match by_uid.or_else(by_address) {
-            Some(pod) => self.in_pod(sandbox, pod, processes, None),
+            Some(pod) => self.in_pod(sandbox, &pod, processes, None),
             None => self.place(sandbox, None, processes.into_iter().next()),
         }
     }
 
     fn of_process(&self, sandbox: &Sandbox, process: Process) -> Place {
-        let pod = self.pods.iter().find(|pod| process.pod_uid.as_ref() == Some(&pod.uid));
-        self.place(sandbox, pod, Some(process))
+        let pod = self.pod(|pod| process.pod_uid.as_ref() == Some(&pod.uid));
+        self.place(sandbox, pod.as_ref(), Some(process))
     }
 
     fn place(&self, sandbox: &Sandbox, pod: Option<&Pod>, process: Option<Process>) -> Place {

@@ -1,5 +1,6 @@
 //! This node: its namespaces, rules and kernel programs, and its view of the cluster.
 
+mod containers;
 pub mod drops;
 pub mod locate;
 pub mod moment;
@@ -12,6 +13,7 @@ use tracer_host::Host;
 use tracer_observe::{DEFAULT_POD_CAPACITY, Hooks, Mask, Observer, Removed, Reported};
 use tracer_rules::Rules;
 
+use self::containers::Containers;
 use self::sandboxes::SandboxLog;
 pub use self::unavailable::unavailable;
 use crate::prelude::*;
@@ -29,6 +31,7 @@ pub struct LocalNode {
     pub cluster: Option<Cluster>,
     topology: Mutex<Arc<Topology>>,
     sandboxes: Mutex<SandboxLog>,
+    containers: Containers,
     /// Held during a scan, so that an older one never replaces a newer.
     scanning: tokio::sync::Mutex<()>,
 }
@@ -49,9 +52,22 @@ impl LocalNode {
             Ok((observer, failures)) => (Ok(observer), Some(failures)),
             Err(error) => (Err(error.to_string()), None),
         };
-        let (rules, (topology, sandboxes, scanning)) =
+        let (rules, (topology, sandboxes, containers, scanning)) =
             (Rules::new(Arc::clone(&host), tracer_plugins::signatures()), Default::default());
-        Ok((Arc::new(Self { name, host, rules, observer, cluster, topology, sandboxes, scanning }), failures))
+        Ok((
+            Arc::new(Self {
+                name,
+                host,
+                rules,
+                observer,
+                cluster,
+                topology,
+                sandboxes,
+                containers,
+                scanning,
+            }),
+            failures,
+        ))
     }
 
     pub fn cluster(&self) -> Result<&Cluster> {
@@ -88,6 +104,7 @@ impl LocalNode {
             if let Ok(observer) = &node.observer {
                 observer.set_topology(&topology);
             }
+            node.containers.sweep(&node.host);
             node.rules.retain(&Vec::from_iter(topology.sandboxes.iter().map(|sandbox| sandbox.netns)));
             *node.topology.lock() = Arc::new(topology);
             Ok(())
@@ -98,6 +115,11 @@ impl LocalNode {
     /// The network namespace that had this address then.
     pub fn netns_at(&self, address: IpAddr, at: Timestamp) -> Option<NetnsId> {
         self.sandboxes.lock().holder(address, at)
+    }
+
+    /// Whether another pod has taken its client's address since.
+    pub fn has_new_client(&self, event: &Event) -> bool {
+        self.sandboxes.lock().is_newcomer(event.flow.client.ip(), event.time)
     }
 
     /// The flow's entry in conntrack, or else in IPVS. It blocks.

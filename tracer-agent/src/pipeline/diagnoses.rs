@@ -15,14 +15,16 @@ const KEPT_FOR: Duration = Duration::from_secs(6);
 
 pub struct Diagnosis {
     pub event: Event,
-    pub snapshot: Snapshot,
+    /// Until its first line, which hands it to the history.
+    pub snapshot: Mutex<Option<Snapshot>>,
 }
 
 impl Diagnosis {
     /// Whether the node that made it dropped a SYN in another place than `site`. One SYN is dropped once, so that was
     /// another try, which the other failures of that site need not have made.
     pub fn strays_from(&self, site: &NodeSite) -> bool {
-        let own = self.snapshot.evidence.iter().filter(|entry| entry.node == self.snapshot.question.node);
+        let Some(snapshot) = &*self.snapshot.lock() else { return false };
+        let own = snapshot.evidence.iter().filter(|entry| entry.node == snapshot.question.node);
         let traces = own.filter_map(|entry| GetTrace::unwrap(entry.answer.as_ref().ok()?));
         let syns = traces.flat_map(|trace| &trace.sightings).filter(|it| it.segment == Segment::Syn);
         syns.filter(|it| !kernel::is_routine(it)).filter_map(drop_site).any(|own| is_another_try(own, site))
@@ -49,7 +51,7 @@ pub struct Conditions {
 
 impl Conditions {
     /// What a client sees of a drop depends on when it looks.
-    fn is_like(&self, other: &Self) -> bool {
+    pub fn is_like(&self, other: &Self) -> bool {
         (&self.site, self.service) == (&other.site, other.service)
             && (self.ending_kind == other.ending_kind || matches!(self.site.site, Site::Dropped(_)))
     }

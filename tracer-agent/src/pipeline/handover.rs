@@ -12,6 +12,8 @@ const MAX_HOPS: u8 = 2;
 const RECEIPT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A node that gave a receipt is taken to be watching for this long.
 const TRUSTED: Duration = Duration::from_secs(10);
+/// The client's node sees a dropped handshake at its retry. Word of it only comes sooner, and costs both agents.
+pub const EARLY_NOTICES: Rate = Rate { interval: Duration::from_millis(100), burst: 100 };
 
 pub struct Handover {
     pub node: Arc<LocalNode>,
@@ -19,6 +21,7 @@ pub struct Handover {
     pub peers: Arc<Peers>,
     /// When each node last took a notice.
     pub receipts: Mutex<HashMap<String, Instant>>,
+    pub early_notices: Mutex<TokenBucket>,
 }
 
 impl Handover {
@@ -38,7 +41,11 @@ impl Handover {
         // A busy agent may be too slow to say so, and only it can tell its probes from real calls.
         let is_probing =
             self.node.observer().is_ok_and(|it| it.watches_client_of(batch[0].failure.forwarded));
-        if client_sees_it_at_once(&batch[0].failure) && (is_probing || self.is_watching(&peer).await) {
+        let is_spared =
+            || batch[0].failure.is_of_handshake() && !self.early_notices.lock().try_take(Instant::now());
+        if (client_sees_it_at_once(&batch[0].failure) || is_spared())
+            && (is_probing || self.is_watching(&peer).await)
+        {
             return Vec::new();
         }
         let own = batch.clone();
@@ -55,9 +62,8 @@ impl Handover {
     }
 
     async fn notify(&self, peer: &str, failures: Vec<(Failure, Site)>, hops: u8) -> Result<Vec<bool>> {
-        let mut channel = self.peers.connect(peer).await?;
-        channel.send(&PeerCall::Notice(Notice { at: Timestamp::now(), failures, hops })).await?;
-        let taken = timeout(RECEIPT_TIMEOUT, channel.recv()).await??.context("it hung up")?;
+        let mut visit = self.peers.visit(peer, None).await?;
+        let taken = visit.notify(Notice { at: Timestamp::now(), failures, hops }, RECEIPT_TIMEOUT).await?;
         let mut receipts = self.receipts.lock();
         receipts.retain(|_, at| at.elapsed() < TRUSTED);
         receipts.insert(peer.to_owned(), Instant::now());

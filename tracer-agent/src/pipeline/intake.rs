@@ -1,11 +1,13 @@
 //! Takes failures in, queues the wanted ones, and starts the report of each batch that is due.
 
 use tokio::sync::mpsc::Receiver;
+use tokio::task::JoinSet;
 use tokio::time::sleep_until;
 use tracer_evidence::stall::Delay;
 use tracer_observe::{Observer, Reported};
 
-use super::observation::{Observation, is_plainly_routine};
+use super::budget::{Budget, cpu_time};
+use super::observation::{Batch, Observation, is_plainly_routine};
 use super::queue::FairQueue;
 use super::report::Reporter;
 use super::sites::RuleCapture;
@@ -17,6 +19,9 @@ use crate::sources::{Meter, ProbeRegistry};
 
 /// How many batches are reported at once.
 const MAX_REPORTS: usize = 16;
+/// A pass looks at all that waits, so failures that come close together share one.
+const BETWEEN_PASSES: Duration = Duration::from_millis(40);
+const WHILE_SPENT: Duration = Duration::from_millis(300);
 
 pub struct Intake {
     pub node: Arc<LocalNode>,
@@ -35,35 +40,62 @@ impl Intake {
         mut handed_over: Receiver<Observation>,
     ) {
         let (mut queue, turns) = (FairQueue::default(), Arc::new(Semaphore::new(MAX_REPORTS)));
-        let rules = Arc::new(RuleCapture::new(Arc::clone(&self.node)));
+        let (rules, mut budget) =
+            (Arc::new(RuleCapture::new(Arc::clone(&self.node))), Budget::new(cpu_time()));
+        // One at a time, of the overdue failures. It gives back those that are only to be counted.
+        let mut shortcut = JoinSet::<Batch>::new();
+        let (mut due, mut next_pass) = (None, Instant::now());
         loop {
-            let due = queue.next_due();
             let arrived = tokio::select! {
+                biased;
+                () = sleep_until(due.unwrap_or(next_pass).into()), if due.is_some() => None,
+                Some(rest) = shortcut.join_next() => {
+                    due = Some(next_pass);
+                    for seen in rest.iter().flatten() {
+                        queue.count(Instant::now(), seen, self.is_from_another_node(&seen.failure.attempt));
+                    }
+                    continue;
+                }
+                Some(failure) = alarms.recv() => Some(Observation { failure, proof: None, handed_over: None }),
+                Some(seen) = handed_over.recv() => Some(seen),
                 Some(Reported { failure, proof }) = own.recv() => {
                     rules.capture(&failure);
                     self.meter.note(&failure);
                     Some(Observation { failure, proof, handed_over: None })
                 }
-                Some(failure) = alarms.recv() => Some(Observation { failure, proof: None, handed_over: None }),
-                Some(seen) = handed_over.recv() => Some(seen),
-                () = sleep_until(due.unwrap_or_else(Instant::now).into()), if due.is_some() => None,
             };
-            if let Some(arrived) = arrived.filter(|arrived| self.is_wanted(&arrived.failure)) {
-                let is_member = self.is_from_another_node(&arrived.failure.attempt);
-                queue.add(Instant::now(), arrived, is_member);
+            let now = Instant::now();
+            if let Some(arrived) = arrived {
+                if self.is_wanted(&arrived.failure) {
+                    let is_member = self.is_from_another_node(&arrived.failure.attempt);
+                    queue.add(now, arrived, is_member);
+                    due = Some(next_pass);
+                }
+                if due.is_none_or(|due| due > now) {
+                    continue;
+                }
             }
-            for batch in queue.take_due(Instant::now(), turns.available_permits()) {
+            budget.charge(now, cpu_time());
+            for batch in queue.take_due(now, turns.available_permits(), &mut budget) {
                 let (reporter, turn) = (Arc::clone(&self.reporter), Arc::clone(&turns).try_acquire_owned());
                 tokio::spawn(async move {
                     reporter.report(batch).await;
                     drop(turn);
                 });
             }
-            let storms = queue.sweep(Instant::now(), || {
-                self.reporter.diagnoses.lock().expire(Instant::now());
+            let is_spent = !budget.has_room(now);
+            if is_spent && shortcut.is_empty() {
+                let (reporter, overdue) = (Arc::clone(&self.reporter), queue.take_overdue(now));
+                shortcut.spawn(async move { reporter.report_as_before(overdue).await });
+            }
+            let storms = queue.sweep(now, || {
+                self.reporter.diagnoses.lock().expire(now);
+                self.reporter.standing.lock().expire(now);
                 self.node.observer().map(Observer::unreported).unwrap_or_default()
             });
             storms.into_iter().for_each(|storm| self.storms.add(storm));
+            next_pass = now + if is_spent { WHILE_SPENT } else { BETWEEN_PASSES };
+            due = queue.next_due().map(|due| due.max(next_pass));
         }
     }
 

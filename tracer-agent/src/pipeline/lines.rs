@@ -18,42 +18,48 @@ pub struct Line {
 }
 
 impl Line {
-    fn merge(&mut self, other: Self) {
+    pub fn merge(&mut self, other: Self) {
         let count = self.count.saturating_add(other.count);
         if other.attempt.at >= self.attempt.at {
-            *self = other;
+            let earlier = std::mem::replace(self, other).diagnosis;
+            if self.diagnosis.snapshot.lock().is_none() {
+                self.diagnosis = earlier;
+            }
         }
         self.count = count;
     }
 }
 
 pub struct Lines {
-    waiting: CoalescingQueue<u64, Line>,
+    waiting: CoalescingQueue<u64, Box<Line>>,
     publisher: Arc<Publisher>,
 }
 
 impl Lines {
     pub fn start(publisher: Arc<Publisher>) -> Arc<Self> {
-        let lines = Arc::new(Self { waiting: CoalescingQueue::new(LIMITS, Line::merge), publisher });
+        let lines = Arc::new(Self {
+            waiting: CoalescingQueue::<_, Box<Line>>::new(LIMITS, |line, other| line.merge(*other)),
+            publisher,
+        });
         tokio::spawn(Arc::clone(&lines).run());
         lines
     }
 
     /// The first of a kind goes out at once.
     pub fn add(&self, line: Line) {
-        let added = self.waiting.add((), fingerprint::kind(&line.diagnosis.event), line);
-        added.unwrap_or_else(|line| self.publish(line));
+        let added = self.waiting.add((), fingerprint::kind(&line.diagnosis.event), Box::new(line));
+        added.unwrap_or_else(|line| self.publish(*line));
     }
 
     /// Publishes the repeats that still wait, for an agent that stops.
     pub fn flush(&self) {
-        self.waiting.drain().into_iter().for_each(|line| self.publish(line));
+        self.waiting.drain().into_iter().for_each(|line| self.publish(*line));
     }
 
     async fn run(self: Arc<Self>) {
         loop {
             self.waiting.ready().await;
-            self.waiting.pop().into_iter().for_each(|line| self.publish(line));
+            self.waiting.pop().into_iter().for_each(|line| self.publish(*line));
             // Many lines may be due at once, and subscribers read on this same thread.
             tokio::task::yield_now().await;
         }
@@ -61,6 +67,6 @@ impl Lines {
 
     fn publish(&self, Line { diagnosis, attempt, count }: Line) {
         let event = Event { time: attempt.at, flow: attempt.as_dialled(), count, ..diagnosis.event.clone() };
-        self.publisher.publish(event, attempt, &diagnosis.snapshot);
+        self.publisher.publish(event, attempt, diagnosis.snapshot.lock().take().as_ref());
     }
 }

@@ -2,9 +2,11 @@
 //!
 //! A failure shows on several nodes. The client's node reports it, and the others hand their drops over to it.
 //! A failure passes `intake`, `queue` and `report`, which takes it through `abandoned`, `dialled`, `routine`, `handover`,
-//! `sites`, `diagnoses` and `dedup`, and then `lines` and `publisher`. What finds no turn is counted in a `storm`.
+//! `sites`, `diagnoses` and `dedup`, and then `lines` and `publisher`. What finds no turn,
+//! as when the `budget` is spent, takes a `standing` diagnosis or is counted in a `storm`.
 
 mod abandoned;
+mod budget;
 mod dedup;
 mod diagnoses;
 mod dialled;
@@ -20,6 +22,7 @@ mod queue;
 mod report;
 mod routine;
 mod sites;
+mod standing;
 mod storm;
 mod workloads;
 
@@ -59,15 +62,18 @@ pub fn start(
         gatherer: gatherer.clone(),
         peers: peers.clone(),
         receipts: Mutex::default(),
+        early_notices: Mutex::new(TokenBucket::new(handover::EARLY_NOTICES)),
     });
     let storms = Arc::new(Storms {
-        node: node.name.clone(),
+        node: node.clone(),
         gatherer: gatherer.clone(),
         handover: handover.clone(),
         dedup: Arc::clone(&dedup),
         publisher: publisher.clone(),
         waiting: Mutex::default(),
         turns: Semaphore::new(storm::MAX_DIAGNOSES),
+        last: Mutex::default(),
+        pace: Mutex::new(TokenBucket::new(storm::LINES)),
     });
     let reporter = Arc::new(Reporter {
         node: node.clone(),
@@ -75,6 +81,7 @@ pub fn start(
         handover,
         abandonments: Arc::new(Abandonments::new(node.clone(), meter.clone())),
         diagnoses: Mutex::default(),
+        standing: Mutex::default(),
         dedup,
         storms: storms.clone(),
         lines: lines.clone(),

@@ -41,6 +41,13 @@ pub struct CallPath {
     backend: SocketAddr,
 }
 
+impl CallPath {
+    /// The server as it was dialled, and the backend.
+    pub fn destination(&self) -> [SocketAddr; 2] {
+        [self.server, self.backend]
+    }
+}
+
 /// An ending without the measures that differ from one connection to the next.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum EndingKind {

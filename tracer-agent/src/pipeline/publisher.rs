@@ -1,6 +1,6 @@
 //! The end of the pipeline: the mute list, and then the exporters, the history and the subscribers.
 
-use super::workloads::with_workloads;
+use super::standing::STANDS_FOR;
 use crate::exporters::Exporters;
 use crate::mute::Mute;
 use crate::prelude::*;
@@ -14,11 +14,14 @@ pub struct Publisher {
 }
 
 impl Publisher {
-    pub fn publish(&self, event: Event, attempt: Attempt, snapshot: &Snapshot) {
-        let event = with_workloads(event, snapshot);
+    /// With no snapshot, it is a repeat of a failure that has been published.
+    pub fn publish(&self, event: Event, attempt: Attempt, snapshot: Option<&Snapshot>) {
         if !self.mutes(&event, &attempt) {
             self.exporters.export(&event);
-            self.history.record(&event, attempt, snapshot);
+            match snapshot {
+                Some(snapshot) => self.history.record(&event, attempt, snapshot),
+                None => self.history.repeat(&event, attempt, STANDS_FOR),
+            }
             self.stream.send(event);
         }
     }

@@ -3,6 +3,7 @@
 use tracer_evidence::stall::Delay;
 use tracer_observe::Unreported;
 
+use super::budget::Budget;
 use super::observation::{Batch, CallPath, EndingKind, Observation, is_plainly_routine};
 use crate::node::drops::drop_site;
 use crate::prelude::*;
@@ -19,6 +20,8 @@ const RECONNECT: Duration = Duration::from_secs(2);
 const RESET_DELAY: Duration = Duration::from_secs(4);
 /// A server gets this long to close a connection that its client has left.
 const NOTICED: Duration = Duration::from_millis(400);
+/// While the budget is spent, a failure waits this long for a turn.
+const PATIENCE: Duration = Duration::from_millis(2500);
 /// The turns of one share.
 const TURNS: Rate = Rate { interval: Duration::from_millis(200), burst: 20 };
 /// How many kinds of failure one share may have waiting. More are only counted.
@@ -43,6 +46,7 @@ struct LaneKey {
 struct Lane {
     /// The earliest time of its next turn.
     due: Instant,
+    last_turn: Option<Instant>,
     /// Each with the time from which it may go.
     waiting: Vec<(Instant, Observation)>,
 }
@@ -87,12 +91,20 @@ enum ShareClass {
 #[derive(Default)]
 pub struct FairQueue {
     shares: HashMap<(Origin, Option<IpAddr>, ShareClass), Share>,
+    /// When each destination last had a turn.
+    served: HashMap<[SocketAddr; 2], Instant>,
     next_sweep: Option<Instant>,
 }
 
 impl FairQueue {
     /// `is_member` says that its client runs on another node of the cluster.
     pub fn add(&mut self, now: Instant, seen: Observation, is_member: bool) {
+        let (share, delay) = self.share(now, &seen, is_member);
+        share.add(now, seen, delay);
+    }
+
+    /// The failure's share, and how long it is to wait there.
+    fn share(&mut self, now: Instant, seen: &Observation, is_member: bool) -> (&mut Share, Duration) {
         let attempt = &seen.failure.attempt;
         let (class, delay) = match attempt.ending {
             // Most turn out to be no failure.
@@ -113,8 +125,8 @@ impl FairQueue {
         let storm = Storm { example: attempt.clone(), is_members: key.1.is_some(), handshakes: 0, others: 0 };
         let fresh =
             || Share { lanes: HashMap::new(), turns: TokenBucket::new(TURNS), storm, stormy_until: now };
-        self.shares.entry(key).or_insert_with(fresh).add(now, seen, delay);
         self.next_sweep.get_or_insert(now + SWEEP);
+        (self.shares.entry(key).or_insert_with(fresh), delay)
     }
 
     /// When to call `take_due` again, unless a failure comes first.
@@ -127,24 +139,59 @@ impl FairQueue {
         }
     }
 
-    /// Up to `limit` batches to report now. None is empty.
-    pub fn take_due(&mut self, now: Instant, limit: usize) -> Vec<Batch> {
+    /// Up to `limit` batches to report now, each paid from the budget. None is empty.
+    pub fn take_due(&mut self, now: Instant, limit: usize, budget: &mut Budget) -> Vec<Batch> {
+        if limit == 0 || !budget.has_room(now) {
+            return Vec::new();
+        }
+        let (mut turns, mut due) = (Vec::new(), Vec::new());
+        for share in self.shares.values_mut().filter(|share| share.turns.has_token(now)) {
+            let (place, had) = (turns.len(), share.turns.time_to_full(now));
+            let lanes = share.lanes.iter_mut().filter(|(_, lane)| lane.is_due(now));
+            due.extend(lanes.map(|(key, lane)| (had, place, key.path.destination(), lane)));
+            turns.push(&mut share.turns);
+        }
+        // The share that has had least goes first, and then the kind whose last turn is longest ago.
+        due.sort_unstable_by_key(|(had, .., lane)| (*had, lane.last_turn, lane.due.max(lane.waiting[0].0)));
         let mut ready = Vec::new();
-        // The share that has had least goes first, and in each the kind that has waited longest.
-        let mut shares: Vec<_> = self.shares.values_mut().collect();
-        shares.sort_by_key(|share| share.turns.time_to_full(now));
-        for share in shares {
-            let mut lanes: Vec<_> = share.lanes.values_mut().filter(|lane| lane.is_due(now)).collect();
-            lanes.sort_by_key(|lane| lane.due.max(lane.waiting[0].0));
-            for lane in lanes {
-                if ready.len() >= limit || !share.turns.try_take(now) {
-                    break;
+        // Before all of them goes one kind for each destination that has had no turn lately.
+        for is_for_any in [false, true] {
+            for (_, share, destination, lane) in &mut due {
+                let is_wanted =
+                    is_for_any || self.served.get(destination).is_none_or(|at| now >= *at + INTERVAL);
+                if !is_wanted || !lane.is_due(now) || !turns[*share].has_token(now) {
+                    continue;
                 }
-                lane.due = now + INTERVAL;
+                if ready.len() >= limit || !budget.try_take(now) {
+                    return ready;
+                }
+                turns[*share].take(now, 1);
+                self.served.insert(*destination, now);
+                (lane.due, lane.last_turn) = (now + INTERVAL, Some(now));
                 ready.push(lane.take(now));
             }
         }
         ready
+    }
+
+    /// While the budget is spent: the failures that have waited too long for a turn. Routine ones are left out.
+    pub fn take_overdue(&mut self, now: Instant) -> Batch {
+        let mut overdue = Vec::new();
+        for ((.., class), share) in &mut self.shares {
+            let is_overdue =
+                |lane: &&mut Lane| lane.waiting.first().is_some_and(|(ready, _)| *ready + PATIENCE <= now);
+            let taken = share.lanes.values_mut().filter(is_overdue).flat_map(|lane| {
+                lane.due = lane.due.max(now);
+                lane.take(now)
+            });
+            overdue.extend(taken.filter(|_| *class != ShareClass::Routine));
+        }
+        overdue
+    }
+
+    /// Counts a failure that gets no diagnosis.
+    pub fn count(&mut self, now: Instant, seen: &Observation, is_member: bool) {
+        self.share(now, seen, is_member).0.storm.add(seen);
     }
 
     /// Now and then, forgets old kinds and gives the storms. `unreported` is what the kernel left out.
@@ -167,6 +214,7 @@ impl FairQueue {
         for ((.., class), share) in &mut self.shares {
             storms.extend(share.sweep(now).filter(|_| *class != ShareClass::Routine));
         }
+        self.served.retain(|_, at| now < *at + INTERVAL);
         self.shares.retain(|_, share| !share.lanes.is_empty());
         self.next_sweep = (!self.shares.is_empty()).then_some(now + SWEEP);
         storms
@@ -193,7 +241,8 @@ impl Share {
             }
         }
         let is_full = self.lanes.values().map(|lane| lane.waiting.len()).sum::<usize>() >= MAX_WAITING;
-        let lane = self.lanes.entry(kind).or_insert_with(|| Lane { due: now, waiting: Vec::new() });
+        let lane =
+            self.lanes.entry(kind).or_insert_with(|| Lane { due: now, last_turn: None, waiting: Vec::new() });
         match lane.waiting.last_mut() {
             Some(_) if is_full && seen.is_early_notice() => {}
             Some((_, last)) if is_full => {

@@ -12,8 +12,10 @@ use super::observation::{Batch, Observation};
 use super::publisher::Publisher;
 use super::queue::Storm;
 use super::routine::without_routine;
-use super::sites::{NodeSite, with_sites};
+use super::sites::{NodeSite, has_no_site, with_own_sites, with_sites};
+use super::standing::StandingDiagnoses;
 use super::storm::Storms;
+use super::workloads::with_workloads;
 use crate::gather::Gatherer;
 use crate::node::LocalNode;
 use crate::prelude::*;
@@ -27,6 +29,7 @@ pub struct Reporter {
     pub handover: Arc<Handover>,
     pub abandonments: Arc<Abandonments>,
     pub diagnoses: Mutex<DiagnosisCache>,
+    pub standing: Mutex<StandingDiagnoses>,
     pub dedup: Arc<Mutex<Deduplicator>>,
     pub storms: Arc<Storms>,
     pub lines: Arc<Lines>,
@@ -58,8 +61,10 @@ impl Reporter {
             let is_open = attempt.flow.protocol == Protocol::Tcp && !seen.failure.is_of_handshake();
             let is_certain = matches!(site.site, Site::Dropped(_)) && !is_open;
             let conditions = self.conditions(&seen, site.clone());
-            let cell = self.diagnoses.lock().cell(Instant::now(), seen.path(), conditions, attempt.at);
-            made += usize::from(cell.get().is_none());
+            let cell =
+                self.diagnoses.lock().cell(Instant::now(), seen.path(), conditions.clone(), attempt.at);
+            let is_new = cell.get().is_none();
+            made += usize::from(is_new);
             let is_affordable = cell.get().is_some() || made <= MAX_DIAGNOSES;
             let diagnosis =
                 if is_affordable { self.shared_diagnosis(&cell, &seen, &site).await } else { None };
@@ -76,6 +81,9 @@ impl Reporter {
                 }
                 continue;
             };
+            if is_new && !is_open && !diagnosis.strays_from(&site) {
+                self.standing.lock().add(Instant::now(), &seen, conditions, &diagnosis.event);
+            }
             let count = self.dedup.lock().add(Instant::now(), &seen, diagnosis.event.severity);
             match lines.iter_mut().find(|line| Arc::ptr_eq(&line.diagnosis, diagnosis)) {
                 Some(line) => line.count = line.count.saturating_add(count),
@@ -88,6 +96,38 @@ impl Reporter {
             }
         }
         lines.into_iter().rev().for_each(|line| self.lines.add(line));
+    }
+
+    /// For batches that get no turn. Gives back the failures for which no diagnosis stands.
+    pub async fn report_as_before(&self, all: Batch) -> Batch {
+        let (mut plain, mut rest): (Batch, Batch) = all.into_iter().partition(|it| !has_no_site(&it.failure));
+        plain.retain(|seen| !self.dedup.lock().is_settled(Instant::now(), seen));
+        // All at once, which spares each a search of the kernel's table and a change of threads.
+        let sited = self.node.blocking(move |node| {
+            let (own, told): (Batch, Batch) = plain.into_iter().partition(|it| it.handed_over.is_none());
+            Ok([own, told]
+                .into_iter()
+                .filter(|it| !it.is_empty())
+                .flat_map(|it| with_own_sites(node, it))
+                .collect_vec())
+        });
+        let mut lines = Vec::<Line>::new();
+        for (seen, site) in sited.await.unwrap_or_default() {
+            let (conditions, now) = (self.conditions(&seen, site), Instant::now());
+            let standing = self.standing.lock().get(now, &seen, &conditions);
+            let Some(diagnosis) = standing.filter(|it| !self.node.has_new_client(&it.event)) else {
+                rest.push(seen);
+                continue;
+            };
+            let count = self.dedup.lock().add(now, &seen, diagnosis.event.severity);
+            let line = Line { diagnosis, attempt: with_failing_end(&seen.failure.attempt), count };
+            match lines.last_mut().filter(|last| Arc::ptr_eq(&last.diagnosis, &line.diagnosis)) {
+                Some(last) => last.merge(line),
+                None => lines.push(line),
+            }
+        }
+        lines.into_iter().filter(|line| line.count > 0).for_each(|line| self.lines.add(line));
+        rest
     }
 
     /// The cell's, which this failure fills unless its diagnosis is of another site.
@@ -133,7 +173,7 @@ impl Reporter {
         if is_kubelets_probe(&attempt, &event, &self.node.name) {
             event.severity = Severity::Note;
         }
-        Some(Arc::new(Diagnosis { event, snapshot }))
+        Some(Arc::new(Diagnosis { event: with_workloads(event, &snapshot), snapshot: Some(snapshot).into() }))
     }
 }
 

@@ -138,7 +138,7 @@ pub async fn other_node_at(node: &LocalNode, gatherer: &Gatherer, address: Socke
 }
 
 /// A socket told of it, and no drop of its handshake has to do with it.
-fn has_no_site(failure: &Failure) -> bool {
+pub fn has_no_site(failure: &Failure) -> bool {
     matches!(failure.attempt.ending, Ending::Stalled(_) | Ending::Reset)
         || failure.attempt.ending.is_before_any_packet()
 }

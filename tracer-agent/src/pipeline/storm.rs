@@ -6,26 +6,33 @@ use super::dedup::Deduplicator;
 use super::handover::Handover;
 use super::publisher::Publisher;
 use super::queue::Storm;
+use super::standing::STANDS_FOR;
 use super::workloads::with_workloads;
 use crate::gather::Gatherer;
 use crate::losses::Loss;
+use crate::node::LocalNode;
 use crate::prelude::*;
 
 /// Apart from those of single failures, so that a storm delays no other pod's.
 pub const MAX_DIAGNOSES: usize = 4;
+/// Each takes a diagnosis, just when the agent can least afford one.
+pub const LINES: Rate = Rate { interval: Duration::from_millis(200), burst: 40 };
 
 /// An origin, or one client beyond it.
 type StormKey = (Origin, Option<IpAddr>);
 
 pub struct Storms {
-    pub node: String,
+    pub node: Arc<LocalNode>,
     pub gatherer: Arc<Gatherer>,
     pub handover: Arc<Handover>,
     pub dedup: Arc<Mutex<Deduplicator>>,
     pub publisher: Arc<Publisher>,
-    /// The counts that wait for their line.
-    pub waiting: Mutex<HashMap<StormKey, u64>>,
+    /// The counts that wait for their line, each with its newest example.
+    pub waiting: Mutex<HashMap<StormKey, (u64, Attempt)>>,
     pub turns: Semaphore,
+    pub pace: Mutex<TokenBucket>,
+    /// Each storm's last line that had a diagnosis.
+    pub last: Mutex<HashMap<StormKey, (Instant, Event)>>,
 }
 
 impl Storms {
@@ -40,36 +47,71 @@ impl Storms {
             let count = others.saturating_add(if is_counted { 0 } else { handshakes });
             let count = storms.dedup.lock().without_early(&example.origin, None, count);
             let key = (example.origin.clone(), node.map(|_| example.flow.client.ip()));
-            if count > 0 && storms.join(&key, count) {
-                storms.report(&key, example).await;
+            if count > 0
+                && !storms.report_as_before(&key, count, &example)
+                && storms.join(&key, count, example)
+            {
+                storms.report(&key).await;
             }
         });
     }
 
-    /// A storm has one line in the making at a time, and later counts join it. Whether this count began it.
-    fn join(&self, key: &StormKey, count: u64) -> bool {
-        let mut waiting = self.waiting.lock();
-        let total = waiting.entry(key.clone()).or_default();
-        *total = total.saturating_add(count);
-        *total == count
+    /// When several pods are in a storm, an earlier line says whose it is. Whether there was one.
+    fn report_as_before(&self, key: &StormKey, count: u64, example: &Attempt) -> bool {
+        let last = self.last.lock();
+        let Some((at, last)) = last.get(key).filter(|_| last.len() > MAX_DIAGNOSES) else { return false };
+        let is_same_client =
+            last.flow.client.ip() == example.flow.client.ip() && !self.node.has_new_client(last);
+        let stands = is_same_client && at.elapsed() < STANDS_FOR;
+        if stands {
+            let event = Event {
+                time: Timestamp::now(),
+                flow: example.flow,
+                count,
+                evidence: Vec::new(),
+                ..last.clone()
+            };
+            self.publish(event, example.clone(), None);
+        }
+        stands
     }
 
-    async fn report(&self, key: &StormKey, example: Attempt) {
+    fn publish(&self, event: Event, example: Attempt, snapshot: Option<&Snapshot>) {
+        Loss::Undiagnosed.add(event.count);
+        self.publisher.history.note_undiagnosed();
+        self.publisher.publish(event, example, snapshot);
+    }
+
+    /// A storm has one line in the making at a time, and later counts join it. Whether this count began it.
+    fn join(&self, key: &StormKey, count: u64, example: Attempt) -> bool {
+        let mut waiting = self.waiting.lock();
+        let earlier = waiting.get(key).map(|(earlier, _)| *earlier);
+        waiting.insert(key.clone(), (count.saturating_add(earlier.unwrap_or(0)), example));
+        earlier.is_none()
+    }
+
+    async fn report(&self, key: &StormKey) {
+        let wait = {
+            let (mut pace, now) = (self.pace.lock(), Instant::now());
+            let wait = pace.time_to_token(now);
+            pace.take(now, 1);
+            wait
+        };
+        sleep(wait).await;
         let _turn = self.turns.acquire().await;
+        let Some((_, example)) = self.waiting.lock().get(key).cloned() else { return };
         let snapshot = self.gatherer.gather(Subject::Failure(example.clone())).await;
-        let count = self.waiting.lock().remove(key).unwrap_or_default();
+        let count = self.waiting.lock().remove(key).map_or(0, |(count, _)| count);
         let has_one_client = key.1.is_some() || matches!(example.origin, Origin::Local(_));
         let report = tracer_diagnose::diagnose(&snapshot).ok();
         // A pod whose failures are muted is muted however many they are. An uplink stands for many clients.
         let failure = Failure::of(example.clone(), count);
-        let diagnosed = report.clone().and_then(|report| Event::of(report, &failure, &self.node));
+        let diagnosed = report.clone().and_then(|report| Event::of(report, &failure, &self.node.name));
         if let Some(event) = diagnosed.filter(|_| has_one_client)
             && self.publisher.mutes(&with_workloads(event, &snapshot), &example)
         {
             return;
         }
-        Loss::Undiagnosed.add(count);
-        self.publisher.history.note_undiagnosed();
 
         let mut parties = Parties::default();
         let src = match (&example.origin, &report) {
@@ -86,8 +128,12 @@ impl Storms {
                 report.src.clone()
             }
         };
-        let line = Event::new(failure_storm::of(report.as_ref()), Timestamp::now(), &self.node, example.flow);
+        let line =
+            Event::new(failure_storm::of(report.as_ref()), Timestamp::now(), &self.node.name, example.flow);
         let event = Event { src, dst: "various".to_owned(), count, parties, ..line };
-        self.publisher.publish(event, example, &snapshot);
+        let (event, mut last) = (with_workloads(event, &snapshot), self.last.lock());
+        last.retain(|_, (at, _)| at.elapsed() < STANDS_FOR);
+        last.insert(key.clone(), (Instant::now(), event.clone()));
+        self.publish(event, example, Some(&snapshot));
     }
 }

@@ -23,7 +23,7 @@ impl PeerServer {
         let Some(mut listener) = self.sources.peers.open().await else { return };
         let (server, callers) = (Arc::new(self), Arc::new(Semaphore::new(MAX_CALLERS)));
         while let Ok(permit) = Arc::clone(&callers).acquire_owned().await {
-            let served = Arc::clone(&server).serve(listener.accept().await);
+            let served = Arc::clone(&server).serve(listener.accept().await, Arc::clone(&callers));
             let lifetime = server.sources.peers.rotation.max(IDLE);
             tokio::spawn(async move {
                 // A certificate is checked only in the handshake, so no connection may outlast its CA for long.
@@ -33,15 +33,15 @@ impl PeerServer {
         }
     }
 
-    async fn serve(self: Arc<Self>, mut channel: Channel) -> Result<()> {
-        let (session, mut moment) = (Session::new(&self.sources), None);
+    async fn serve(self: Arc<Self>, mut channel: Channel, callers: Arc<Semaphore>) -> Result<()> {
+        let mut session = Session::new(&self.sources, None);
         while let Some(call) = next(&mut channel).await? {
             match call {
                 PeerCall::Gather(requests) if requests.len() > MAX_BATCH => {
                     return Err(refuse(&mut channel, format!("a batch may hold {MAX_BATCH} requests")).await);
                 }
                 PeerCall::Gather(requests) => {
-                    let answers = requests.iter().map(|request| self.answer(&session, request, moment));
+                    let answers = requests.iter().map(|request| self.answer(&session, request));
                     for response in join_all(answers).await {
                         respond(&mut channel, &response).await?;
                     }
@@ -49,7 +49,12 @@ impl PeerServer {
                 PeerCall::Proxy(request) => {
                     respond(&mut channel, &self.gatherer.shards.answer_as_proxy(&request).await).await?;
                 }
-                PeerCall::Rewind(age) => moment = Timestamp::now().checked_sub(age).ok(),
+                PeerCall::Begin(age) => {
+                    let moment = age.and_then(|age| Timestamp::now().checked_sub(age).ok());
+                    session = Session::new(&self.sources, moment);
+                    // Idle connections must not keep other nodes waiting.
+                    channel.send(&(callers.available_permits() > MAX_CALLERS / 2)).await?;
+                }
                 PeerCall::Notice(notice) => channel.send(&self.inbox.take_notice(notice).await?).await?,
                 PeerCall::Tail(subtree) => return tail::relay(&self.tail, *subtree, &mut channel).await,
             }
@@ -57,9 +62,9 @@ impl PeerServer {
         Ok(())
     }
 
-    async fn answer(&self, session: &Session, request: &Request, moment: Option<Timestamp>) -> Response {
+    async fn answer(&self, session: &Session, request: &Request) -> Response {
         let present = session.answer(request.clone()).await?;
-        let Some(at) = moment else { return Ok(present) };
+        let Some(at) = session.moment else { return Ok(present) };
         rewind(&self.sources.node, request, present, at)
     }
 }

@@ -21,6 +21,8 @@ use crate::peers::Peers;
 use crate::prelude::*;
 
 const MAX_UNSERVED: usize = 21;
+/// A daemon that started this shortly before a failure was hardly at work by then.
+const DAEMON_LAG: Duration = Duration::from_secs(2);
 
 pub struct Sources {
     pub node: Arc<LocalNode>,
@@ -39,22 +41,29 @@ pub struct Sources {
 }
 
 impl Sources {
-    fn describe(&self) -> NodeState {
-        survey::describe(&self.node, self.health.sources(), self.prober.is_on)
+    fn describe(&self, lag: Duration) -> NodeState {
+        survey::describe(&self.node, self.health.sources(), self.prober.is_on, lag)
     }
 }
 
 /// The watches and probes of one question. They end with it.
 pub struct Session {
+    /// The time of the failure that it is about, if it is about one.
+    pub moment: Option<Timestamp>,
     sources: Arc<Sources>,
     watches: Mutex<Vec<WatchGuard>>,
     probes: OpenProbes,
 }
 
 impl Session {
-    pub fn new(sources: &Arc<Sources>) -> Self {
+    pub fn new(sources: &Arc<Sources>, moment: Option<Timestamp>) -> Self {
         let probes = OpenProbes::new(Arc::clone(&sources.prober));
-        Self { sources: Arc::clone(sources), watches: Mutex::default(), probes }
+        Self { moment, sources: Arc::clone(sources), watches: Mutex::default(), probes }
+    }
+
+    /// Whether it leaves a watch or a probe in the session.
+    pub fn is_held_open_by(request: &Request) -> bool {
+        matches!(request, Request::WatchFlows(_) | Request::Dial(_) | Request::CaptureMss(_))
     }
 
     pub async fn answer(&self, request: Request) -> Response {
@@ -114,9 +123,14 @@ impl Session {
             ReadClock(ask) => ask.answer(Timestamp::now()),
             TellOwner(ask) => ask.answer(events.accept(ask.clone())?),
             CallPeer(ask) => ask.answer(survey::call_peer(peers, &ask.node).await?),
-            Describe(ask) => self.sources.blocking(move |it| Ok(ask.answer(it.describe()))).await?,
+            Describe(ask) => {
+                let lag = if self.moment.is_some() { DAEMON_LAG } else { Duration::ZERO };
+                self.sources.blocking(move |it| Ok(ask.answer(it.describe(lag)))).await?
+            }
             Examine(ask) => {
-                let examine = move |it: &Sources| Ok(ask.answer(survey::examine(&it.node, it.describe())));
+                let examine = move |it: &Sources| {
+                    Ok(ask.answer(survey::examine(&it.node, it.describe(Duration::ZERO))))
+                };
                 self.sources.blocking(examine).await?
             }
 

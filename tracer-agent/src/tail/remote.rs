@@ -6,7 +6,7 @@ use tokio::sync::watch;
 use tracer_diagnose::Skew;
 
 use super::update::{Update, UpdateSender};
-use crate::peers::{Peers, call_one, unreachable};
+use crate::peers::{Peers, Visit, unreachable};
 use crate::prelude::*;
 
 /// An agent that sends no heartbeat for this long is taken to hang.
@@ -27,8 +27,9 @@ impl RemoteStream {
     }
 
     async fn forward(&mut self, subscription: Subscription, out: &UpdateSender) -> Result<Infallible> {
-        let mut channel = self.peers.connect(&self.head).await?;
-        let subscription = with_clock_skew(subscription, &mut channel).await?;
+        let mut visit = self.peers.visit(&self.head, None).await?;
+        let subscription = with_clock_skew(subscription, &mut visit).await?;
+        let mut channel = visit.into_stream()?;
         let children = self.children.borrow_and_update().clone();
         let call = PeerCall::Tail(Box::new(Subtree { subscription, fan_out: self.fan_out, children }));
         timeout(SILENCE, channel.send(&call)).await.ok().context(HANGS)??;
@@ -48,9 +49,9 @@ impl RemoteStream {
 }
 
 /// Adds how far the peer's clock is ahead of this node's.
-async fn with_clock_skew(subscription: Subscription, channel: &mut Channel) -> Result<Subscription> {
+async fn with_clock_skew(subscription: Subscription, visit: &mut Visit) -> Result<Subscription> {
     let asked = Timestamp::now();
-    let answer = call_one(channel, &PeerCall::Gather(vec![ReadClock { round: 0 }.into()])).await??;
+    let answer = visit.call_one(&PeerCall::Gather(vec![ReadClock { round: 0 }.into()])).await??;
     let read = *ReadClock::unwrap(&answer).ok_or(Unavailable::WrongAnswer)?;
     let ahead = subscription.ahead.saturating_add(Skew::new(asked, read, Timestamp::now()).ahead());
     Ok(Subscription { ahead, ..subscription })

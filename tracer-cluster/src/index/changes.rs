@@ -3,6 +3,8 @@
 #[cfg(test)]
 mod tests;
 
+use std::sync::OnceLock;
+
 use tokio::sync::broadcast;
 use tracer_evidence::change::{Change, EndpointState, Object, Setting};
 use tracer_evidence::cluster::{Container, Pod, Service};
@@ -13,24 +15,20 @@ use crate::prelude::*;
 /// How many changes may wait for their reader, which learns how many it missed.
 const QUEUE: usize = 2048;
 
-pub struct Changes(broadcast::Sender<Change>);
-
-impl Default for Changes {
-    fn default() -> Self {
-        Self(broadcast::Sender::new(QUEUE))
-    }
-}
+/// It has no queue until it has a reader, since each look at the past makes an index of its own.
+#[derive(Default)]
+pub struct Changes(OnceLock<broadcast::Sender<Change>>);
 
 impl Changes {
     pub fn subscribe(&self) -> broadcast::Receiver<Change> {
-        self.0.subscribe()
+        self.0.get_or_init(|| broadcast::Sender::new(QUEUE)).subscribe()
     }
 
     /// `now` is `None` during the first list, whose objects are not changes.
     pub(super) fn note(&self, now: Option<Timestamp>, object: Object, all: impl IntoIterator<Item = What>) {
-        let Some(at) = now else { return };
+        let Some((at, queue)) = now.zip(self.0.get()) else { return };
         for what in all {
-            self.0.send(Change { at, object: object.clone(), what }).ok();
+            queue.send(Change { at, object: object.clone(), what }).ok();
         }
     }
 }

@@ -46,6 +46,12 @@ impl<T> Journal<T> {
         later.map(|entry| (entry.at, &entry.name, entry.before.as_ref()))
     }
 
+    /// The time of the newest change by then.
+    pub fn last_by(&self, at: Timestamp) -> Timestamp {
+        let earlier = self.entries.partition_point(|entry| entry.at <= at).checked_sub(1);
+        earlier.map_or(self.horizon, |last| self.entries[last].at)
+    }
+
     /// The object as it was then, given what it is now.
     pub fn at<'a>(&'a self, at: Timestamp, name: &Name, present: Option<&'a T>) -> Option<&'a T> {
         self.since(at).find(|(_, changed, _)| *changed == name).map_or(present, |(.., before)| before)

@@ -26,6 +26,12 @@ impl Index {
         horizons.iter().all(|horizon| *horizon <= at) && self.tiered.remembers(at)
     }
 
+    /// When any address had last changed hands by then.
+    pub fn holders_generation(&self, at: Timestamp) -> Timestamp {
+        let Past { services, slices, pods, .. } = &self.past;
+        services.last_by(at).max(slices.last_by(at)).max(pods.last_by(at))
+    }
+
     pub fn service_at(&self, name: &Name, at: Timestamp) -> Option<Service> {
         let mut then = Self::default();
         self.restore_service(&mut then, name, at);

@@ -20,6 +20,14 @@ pub fn causes(case: Case, found: &[Finding]) -> Step<Vec<Finding>> {
         return Ok(Vec::new());
     }
     let paths = rest_of(case)?;
+    // A closed port refuses, so it is not what a handshake waited for in vain.
+    let is_unexplained_timeout = found.is_empty()
+        && case.waited_out
+        && (case.path.basis, case.path.flow.protocol, case.path.answer)
+            == (Basis::Observed, Protocol::Tcp, None);
+    if is_unexplained_timeout && paths.iter().any(|path| matches!(path.stops[..], [Stop::AtServer { .. }])) {
+        return Ok(Vec::new());
+    }
     let mut each = join_all(paths.iter().map(|path| causes::of(Case { path, waited_out: false, ..case })))?;
     each.iter_mut().for_each(|findings| findings.retain(|finding| finding.severity == Severity::Error));
     if each.iter().any(Vec::is_empty) {

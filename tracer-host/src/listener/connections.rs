@@ -53,7 +53,8 @@ impl Host {
             let ephemeral =
                 procfs::read("/proc/sys/net/ipv4/ip_local_port_range").as_deref().and_then(parse_range);
             let is_fixed = |port| ephemeral.as_ref().is_some_and(|range| !range.contains(&port));
-            for family in [sys::AF_INET, sys::AF_INET6] {
+            for family in [sys::AF_INET, sys::AF_INET6].into_iter().filter(|family| may_have_sockets(*family))
+            {
                 let states = 1 << TCP_LISTEN | 1 << ESTABLISHED | 1 << CLOSE_WAIT;
                 let request = diag::request(Protocol::Tcp, family, 1 << (INET_DIAG_INFO - 1), states);
                 // Listeners come first.
@@ -80,6 +81,13 @@ impl Host {
         let mut counters = drop_counters::in_tables(&table).into_iter();
         Ok(counters.find(|(name, _)| name == "TcpExtListenDrops").map_or(0, |(_, count)| count))
     }
+}
+
+/// A dump walks the whole kernel's table, even for a namespace with no TCP socket of that family.
+fn may_have_sockets(family: u8) -> bool {
+    let (file, none) =
+        if family == sys::AF_INET { ("sockstat", "TCP: inuse 0 ") } else { ("sockstat6", "TCP6: inuse 0\n") };
+    procfs::read(format!("/proc/thread-self/net/{file}")).is_none_or(|counts| !counts.contains(none))
 }
 
 fn parse(family: u8, message: Message<'_>, is_servers: impl Fn(u16) -> bool) -> Option<Connection> {

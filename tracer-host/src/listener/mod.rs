@@ -2,24 +2,21 @@
 
 mod connections;
 mod diag;
+mod owners;
 mod ports;
 mod table;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
-use std::fs;
+use std::collections::BTreeSet;
 
-use tracer_evidence::host::{Listener, Process};
+use tracer_evidence::host::Listener;
 use tracer_evidence::net::{NetnsId, Protocol};
 
 pub use self::connections::Connection;
-use crate::process::{self, Inspector};
+pub use self::owners::Owners;
 use crate::{Context, Host, Result, sys};
 
 /// For each protocol and family. The lowest ports are kept, since clients' sockets take high ones.
 const MAX_LISTENERS: usize = 4096;
-/// How many descriptors are looked at to find owners: of one process, and of all.
-const MAX_PROCESS_DESCRIPTORS: usize = 4096;
-const MAX_DESCRIPTORS: usize = 100_000;
 
 const TCP_CLOSE: u8 = 7;
 const TCP_LISTEN: u8 = 10;
@@ -39,8 +36,12 @@ impl Host {
     pub fn listeners(&self, netns: NetnsId) -> Result<Vec<Listener>> {
         let all = self.find_listeners(netns)?;
         // The kernel's own sockets, such as a tunnel's, may have no inode.
-        let owners = owners(netns, all.iter().map(|found| found.inode).filter(|&inode| inode != 0).collect());
-        let owned = |Found { listener, inode }| Listener { process: owners.get(&inode).cloned(), ..listener };
+        let owners =
+            self.owners(netns, all.iter().map(|found| found.inode).filter(|&inode| inode != 0).collect());
+        let owned = |Found { listener, inode }| Listener {
+            process: owners.get(&inode).map(|it| it.process.clone()),
+            ..listener
+        };
         Ok(all.into_iter().map(owned).collect())
     }
 
@@ -68,31 +69,4 @@ impl Host {
         };
         self.enter(netns, read_all)?.context("list sockets")
     }
-}
-
-/// The oldest process that holds each socket, which is the parent where workers share one.
-fn owners(netns: NetnsId, mut wanted: HashSet<u64>) -> HashMap<u64, Process> {
-    let mut owners = HashMap::new();
-    let mut inspector = Inspector::default();
-    let descriptors = process::oldest_first(process::pids_in(netns)).flat_map(|pid| {
-        let entries = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-        entries.take(MAX_PROCESS_DESCRIPTORS).map(move |entry| (pid, entry))
-    });
-    for (pid, descriptor) in descriptors.take(MAX_DESCRIPTORS) {
-        if wanted.is_empty() {
-            break;
-        }
-        if let Some(inode) = socket_inode(&descriptor)
-            && wanted.remove(&inode)
-            && let Some(process) = inspector.process(pid)
-        {
-            owners.insert(inode, process);
-        }
-    }
-    owners
-}
-
-fn socket_inode(descriptor: &fs::DirEntry) -> Option<u64> {
-    let target = fs::read_link(descriptor.path()).ok()?;
-    target.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
 }

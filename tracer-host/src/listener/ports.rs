@@ -1,6 +1,5 @@
 //! Who uses a namespace's ephemeral ports.
 
-use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 use tracer_evidence::capacity::PortUse;
@@ -55,7 +54,7 @@ impl Host {
             taken: ports.len() as u64,
             closed,
             servers: servers.largest(),
-            processes: busiest(super::owners(netns, inodes)),
+            processes: busiest(super::owners::search(netns, inodes)),
             complete,
         })
     }
@@ -86,10 +85,11 @@ impl Host {
     }
 }
 
-fn busiest(owners: HashMap<u64, Process>) -> Vec<Process> {
+fn busiest(owners: super::Owners) -> Vec<Process> {
     let mut sockets = Counter::new();
-    owners.values().for_each(|process| sockets.add(process.pid));
-    let process = |(pid, _)| owners.values().find(|process| process.pid == pid).cloned();
+    let processes = || owners.values().map(|owner| &owner.process);
+    processes().for_each(|process| sockets.add(process.pid));
+    let process = |(pid, _)| processes().find(|process| process.pid == pid).cloned();
     sockets.largest().into_iter().filter_map(process).collect()
 }
 

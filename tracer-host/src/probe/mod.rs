@@ -60,7 +60,7 @@ impl Host {
         work: impl FnOnce() -> Result<T> + Send,
     ) -> Result<T> {
         let runtime = tokio::runtime::Handle::current();
-        self.enter(actor.netns, || {
+        self.enter_alone(actor.netns, || {
             let _runtime = runtime.enter();
             actor::assume_user(actor)?;
             work()

@@ -45,7 +45,9 @@ fn sees_this_nodes_daemons_and_whether_they_are_stopped() {
         Signature { processes: &["kube-network-policies"], ..Signature::new("a", "A", Kind::PolicyEngine) };
     let daemons = || {
         Vec::from_iter(
-            host.daemons(&[&signature]).into_iter().map(|each| (each.command, each.pid, each.stopped)),
+            host.daemons(&[&signature], std::time::Duration::MAX)
+                .into_iter()
+                .map(|each| (each.command, each.pid, each.stopped)),
         )
     };
     assert_eq!(daemons(), [("kube-network-policies".into(), daemon.pid(), false)]);
@@ -54,6 +56,9 @@ fn sees_this_nodes_daemons_and_whether_they_are_stopped() {
         "kill -STOP {pid}; timeout 30 sh -c 'until grep -q stopped /proc/{pid}/status; do :; done'"
     ));
     assert_eq!(daemons(), [("kube-network-policies".into(), pid, true)]);
+    drop(daemon);
+    let next = node.spawn("", &program);
+    assert_eq!(daemons(), [("kube-network-policies".into(), next.pid(), false)]);
 }
 
 #[test]

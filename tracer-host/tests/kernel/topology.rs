@@ -109,3 +109,19 @@ fn a_pod_that_has_lost_its_addresses_has_a_stack_of_its_own_only_with_a_macvtap(
     pod.run("ip link add tap0 link eth0 type macvtap");
     assert_eq!(own_stack(), Some(OwnStack::VirtualMachine));
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_scan_stands_until_an_interface_changes() {
+    let node = Space::new();
+    let (_pod, host) = (node.pod(1), node.host());
+    let mtu = || host.links(node.netns()).unwrap().iter().find(|link| link.name == "veth1").unwrap().mtu;
+    assert_eq!(mtu(), 1500);
+    node.run("ip link set veth1 mtu 1400");
+    assert_eq!(mtu(), 1400);
+
+    // Nothing is announced of a node with no interface but its loopback.
+    let quiet = Space::new();
+    let host = quiet.host();
+    assert!(std::sync::Arc::ptr_eq(&host.scan().unwrap(), &host.scan().unwrap()));
+}

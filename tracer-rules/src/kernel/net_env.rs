@@ -3,40 +3,41 @@
 use std::cell::RefCell;
 use std::fs;
 
-use tracer_evidence::host::Sandbox;
-use tracer_host::Host;
 use tracer_host::netlink::Request;
+use tracer_host::{Host, Scan};
 
 use crate::Error;
 use crate::eval::NetEnv;
 use crate::prelude::*;
 
+enum Place {
+    Node(Arc<Scan>),
+    Pod(Vec<Link>),
+}
+
 pub struct LiveNetEnv<'a> {
     host: &'a Host,
     netns: NetnsId,
-    links: Vec<Link>,
-    sandboxes: Vec<Sandbox>,
+    place: Place,
     routes: RefCell<HashMap<RouteQuery, Route>>,
     ports: RefCell<HashMap<(String, IpAddr), Option<String>>>,
 }
 
 impl<'a> LiveNetEnv<'a> {
     pub fn new(host: &'a Host, netns: NetnsId) -> Result<Self, Error> {
-        let (mut links, sandboxes) = if netns == host.node() {
-            host.topology().map(|topology| (topology.links, topology.sandboxes))?
-        } else {
-            (host.links(netns)?, Vec::new())
-        };
-        links.retain(|link| link.netns == netns);
-        Ok(Self { host, netns, links, sandboxes, routes: RefCell::default(), ports: RefCell::default() })
+        let place =
+            if netns == host.node() { Place::Node(host.scan()?) } else { Place::Pod(host.links(netns)?) };
+        Ok(Self { host, netns, place, routes: RefCell::default(), ports: RefCell::default() })
     }
 
     fn ports_of(&self, bridge: &str) -> impl Iterator<Item = &Link> {
-        self.links.iter().filter(move |link| link.master.as_deref() == Some(bridge))
+        self.links().iter().filter(move |link| link.master.as_deref() == Some(bridge))
     }
 
     fn port_of_pod(&self, bridge: &str, address: IpAddr) -> Option<String> {
-        let pod = self.sandboxes.iter().find(|pod| !pod.is_node && pod.addresses.contains(&address))?;
+        let Place::Node(scan) = &self.place else { return None };
+        let pod =
+            scan.topology.sandboxes.iter().find(|pod| !pod.is_node && pod.addresses.contains(&address))?;
         self.ports_of(bridge).find(|port| pod.veths.contains(&port.name)).map(|port| port.name.clone())
     }
 
@@ -75,7 +76,10 @@ impl<'a> LiveNetEnv<'a> {
 
 impl NetEnv for LiveNetEnv<'_> {
     fn links(&self) -> &[Link] {
-        &self.links
+        match &self.place {
+            Place::Node(scan) => scan.own_links(),
+            Place::Pod(links) => links,
+        }
     }
 
     fn route(&self, lookup: RouteQuery) -> Result<Route, Error> {

@@ -94,7 +94,7 @@ impl RulesetCache {
 
     /// Looks for new rules, unless the last look was so costly that the next is not due yet.
     pub fn refresh(&mut self) -> Result<(), Error> {
-        let start = Instant::now();
+        let (start, before) = (Instant::now(), thread_time());
         if self.next_refresh.is_some_and(|until| start < until) {
             return Ok(());
         }
@@ -108,7 +108,8 @@ impl RulesetCache {
         let is_due = result.is_ok() && !(is_large && is_same);
         let result = if is_due { View::new(self, &mut netfilter, began).map(drop) } else { result };
 
-        self.next_refresh = Some(start + (thread_time() * BACKOFF_FACTOR).min(MAX_BACKOFF));
+        self.next_refresh =
+            Some(start + (thread_time().saturating_sub(before) * BACKOFF_FACTOR).min(MAX_BACKOFF));
         match result {
             Err(Error::Changing) => Ok(()),
             other => other,

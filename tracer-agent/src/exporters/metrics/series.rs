@@ -12,7 +12,7 @@ const EXPIRY_SLOTS: u64 = 30;
 /// Stands for both ends once a cap is met.
 const OVERFLOW: &str = "other";
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct SeriesKey {
     src: String,
     dst: String,
@@ -37,6 +37,8 @@ pub struct Sample {
 
 pub struct AllSeries {
     start: Instant,
+    /// The slot in which the silent ones were last forgotten.
+    expired_in: u64,
     all: BTreeMap<SeriesKey, Series>,
     /// Not the sums of the others, which would fall whenever one of those ends.
     by_code: BTreeMap<String, Series>,
@@ -44,7 +46,7 @@ pub struct AllSeries {
 
 impl AllSeries {
     pub fn new(start: Instant) -> Self {
-        Self { start, all: BTreeMap::new(), by_code: BTreeMap::new() }
+        Self { start, expired_in: 0, all: BTreeMap::new(), by_code: BTreeMap::new() }
     }
 
     pub fn add(&mut self, now: Instant, event: &Event) {
@@ -58,9 +60,11 @@ impl AllSeries {
         };
         if !self.all.contains_key(&labels) {
             self.expire(slot);
-            let named = || self.all.keys().filter(|known| known.src != OVERFLOW);
-            let of_client = named().filter(|known| known.src == labels.src).count();
-            if named().count() >= MAX_SERIES || of_client >= MAX_FOR_A_CLIENT {
+            let of = |src: &str| {
+                let first = SeriesKey { src: src.to_owned(), ..SeriesKey::default() };
+                self.all.range(first..).take_while(|(known, _)| known.src == src).count()
+            };
+            if self.all.len() - of(OVERFLOW) >= MAX_SERIES || of(&labels.src) >= MAX_FOR_A_CLIENT {
                 labels =
                     SeriesKey { src: OVERFLOW.into(), dst: OVERFLOW.into(), target: String::new(), ..labels };
             }
@@ -100,7 +104,9 @@ impl AllSeries {
     }
 
     fn expire(&mut self, slot: u64) {
-        self.all.retain(|_, series| slot <= series.last_slot + EXPIRY_SLOTS);
+        if std::mem::replace(&mut self.expired_in, slot) != slot {
+            self.all.retain(|_, series| slot <= series.last_slot + EXPIRY_SLOTS);
+        }
     }
 }
 

@@ -9,6 +9,7 @@ use tracer_plugins::dataplane::Dataplane;
 
 use self::throttle::LookupThrottle;
 use super::publisher::Publisher;
+use super::workloads::with_workloads;
 use crate::gather::Gatherer;
 use crate::losses::Loss;
 use crate::node::LocalNode;
@@ -119,7 +120,7 @@ impl LookupReporter {
         report.attempts.iter_mut().for_each(|attempt| attempt.verdict = Verdict::Unknown);
         let failure = Failure::of(attempt, count);
         if let Some(event) = Event::of(report, &failure, &self.node.name) {
-            self.publisher.publish(event, failure.attempt, &snapshot);
+            self.publisher.publish(with_workloads(event, &snapshot), failure.attempt, Some(&snapshot));
         }
     }
 }

@@ -14,7 +14,8 @@ pub fn refusal(pod: u64, client_port: u16, server_port: u16) -> Observation {
 
 fn counts(queue: &mut FairQueue, now: Instant) -> Vec<u64> {
     let total = |batch: &Batch| batch.iter().map(|seen| seen.failure.count).sum();
-    let mut counts: Vec<_> = queue.take_due(now, usize::MAX).iter().map(total).collect();
+    let mut counts: Vec<_> =
+        queue.take_due(now, usize::MAX, &mut Budget::new(Duration::ZERO)).iter().map(total).collect();
     counts.sort();
     counts
 }
@@ -26,7 +27,7 @@ fn the_first_failure_goes_at_once_and_repeats_go_together() {
     assert_eq!(counts(&mut queue, start), [1]);
     (40001..41001).for_each(|port| queue.add(start, refusal(1, port, 80), false));
     assert_eq!(counts(&mut queue, start + INTERVAL / 2), [0; 0]);
-    let batch = &queue.take_due(start + INTERVAL, 1)[0];
+    let batch = &queue.take_due(start + INTERVAL, 1, &mut Budget::new(Duration::ZERO))[0];
     assert_eq!((batch.len(), batch.iter().map(|seen| seen.failure.count).sum()), (MAX_WAITING, 1000));
 }
 
@@ -72,7 +73,10 @@ fn a_pod_that_scans_ports_is_limited_and_counted_and_delays_no_other_pod() {
     (1..=1000).for_each(|port| queue.add(start, refusal(1, 40000, port), false));
     assert_eq!(counts(&mut queue, start).len(), TURNS.burst as usize);
     queue.add(start, refusal(2, 40000, 80), false);
-    assert_eq!(queue.take_due(start, 1)[0][0].failure.attempt.origin, Origin::Local(NetnsId(2)));
+    assert_eq!(
+        queue.take_due(start, 1, &mut Budget::new(Duration::ZERO))[0][0].failure.attempt.origin,
+        Origin::Local(NetnsId(2))
+    );
     let origin = Origin::Local(NetnsId(1));
     let unreported = Unreported { origin: origin.clone(), client: None, handshakes: 0, others: 7000 };
     let storms = queue.sweep(start + SWEEP, || vec![unreported]);
@@ -110,4 +114,33 @@ fn nothing_is_kept_and_no_timer_runs_once_failures_end() {
     queue.sweep(start + INTERVAL + LINGER, Vec::new);
     assert!(queue.shares.is_empty());
     assert_eq!(queue.next_due(), None);
+}
+
+#[test]
+fn scarce_turns_go_to_each_destination_and_then_to_the_calls_that_have_had_none() {
+    let (mut queue, start) = (FairQueue::default(), Instant::now());
+    let mut round = |second: u32, limit| {
+        let now = start + INTERVAL * 10 * second;
+        (1..=20).for_each(|pod| queue.add(now, refusal(pod, 40000, 80), false));
+        queue.add(now, refusal(1, 40000, 81), false);
+        let batches = queue.take_due(now, limit, &mut Budget::new(Duration::ZERO));
+        Vec::from_iter(batches.iter().map(|batch| batch[0].path()))
+    };
+    let first = round(0, 2);
+    assert_eq!(Vec::from_iter(first.iter().map(|it| it.destination()[0].port()).sorted()), [80, 81]);
+    assert_eq!(first.into_iter().chain(round(1, 10)).chain(round(2, 11)).unique().count(), 21);
+}
+
+#[test]
+fn what_has_waited_too_long_is_given_up_whole_and_can_be_counted() {
+    let (mut queue, start) = (FairQueue::default(), Instant::now());
+    queue.add(start, refusal(1, 40000, 80), false);
+    queue.add(start + PATIENCE / 2, refusal(1, 40001, 80), false);
+    queue.add(start + PATIENCE / 2, refusal(1, 40000, 81), false);
+    assert!(queue.take_overdue(start + PATIENCE / 2).is_empty());
+    let overdue = queue.take_overdue(start + PATIENCE);
+    assert_eq!(overdue.len(), 2);
+    overdue.iter().for_each(|seen| queue.count(start + PATIENCE, seen, false));
+    assert_eq!(counts(&mut queue, start + PATIENCE), [1]);
+    assert_eq!(queue.sweep(start + PATIENCE, Vec::new)[0].handshakes, 2);
 }

@@ -1,5 +1,8 @@
 //! Gives the ends of a sighting the names that they had at its time.
 
+use std::cell::RefCell;
+use std::rc::Rc;
+
 use tracer_evidence::edge::{Call, End, Replica, Usage, Via, WorkloadName};
 use tracer_evidence::net::is_private;
 
@@ -8,6 +11,7 @@ use crate::node::LocalNode;
 use crate::prelude::*;
 use crate::sources::Lookups;
 
+const MAX_HOLDERS: usize = 512;
 const MAX_REMOTE_PODS: usize = 4096;
 /// How long an answer about an address holds: if an EndpointSlice still gives it the same pod, and otherwise.
 const CONFIRMED_FOR: Duration = Duration::from_mins(30);
@@ -50,12 +54,17 @@ impl RemotePods {
 /// The error is an address that must be asked about first. `None` is for a call that this node does not record.
 type Named<T> = Result<Option<T>, IpAddr>;
 
+/// An address, and the generation of the cluster's holders.
+type HolderKey = (SocketAddr, Option<Timestamp>);
+
 pub struct Namer<'a> {
     node: &'a LocalNode,
     cluster: &'a Cluster,
     lookups: &'a Lookups,
     remote: &'a RemotePods,
     topology: Arc<Topology>,
+    /// Many calls share an end, and each look makes a copy of its objects.
+    holders: RefCell<HashMap<HolderKey, Rc<IpOwner>>>,
     /// Of the workloads that it has named.
     pub replicas: HashMap<WorkloadName, Replica>,
 }
@@ -63,7 +72,15 @@ pub struct Namer<'a> {
 impl<'a> Namer<'a> {
     pub fn new(node: &'a LocalNode, lookups: &'a Lookups, remote: &'a RemotePods) -> Result<Self> {
         let (cluster, topology) = (node.cluster()?, node.topology());
-        Ok(Self { node, cluster, lookups, remote, topology, replicas: HashMap::new() })
+        Ok(Self {
+            node,
+            cluster,
+            lookups,
+            remote,
+            topology,
+            holders: RefCell::default(),
+            replicas: HashMap::new(),
+        })
     }
 
     pub fn call(&mut self, ends: &Ends, usage: &Usage) -> Named<Call> {
@@ -75,10 +92,19 @@ impl<'a> Namer<'a> {
         Ok(is_ours.then_some(Call { process: ends.command.clone(), ..call }))
     }
 
-    fn holder(&self, address: SocketAddr, at: Timestamp) -> Result<IpOwner, IpAddr> {
-        let (address, port) = (address.ip(), address.port());
+    fn holder(&self, address: SocketAddr, at: Timestamp) -> Result<Rc<IpOwner>, IpAddr> {
+        let (key, address, port) =
+            ((address, self.cluster.holders_generation(at)), address.ip(), address.port());
+        if let Some(known) = self.holders.borrow().get(&key) {
+            return Ok(Rc::clone(known));
+        }
         let present = self.cluster.holder_cached(address, port).map_err(|_| address)?;
-        Ok(self.cluster.holder_at(present.clone(), address, port, at).unwrap_or(present))
+        let holder = Rc::new(self.cluster.holder_at(present.clone(), address, port, at).unwrap_or(present));
+        let mut holders = self.holders.borrow_mut();
+        if holders.len() < MAX_HOLDERS {
+            holders.insert(key, Rc::clone(&holder));
+        }
+        Ok(holder)
     }
 
     fn sandbox(&self, address: IpAddr) -> Option<&Sandbox> {
@@ -99,16 +125,23 @@ impl<'a> Namer<'a> {
         let holder = |at| self.holder(SocketAddr::new(address, 0), at);
         let newest = holder(usage.last)?;
         // A pod may have come and gone between two readings.
-        let left = holder(Timestamp::now())?.former.map(|it| shift(it.at, -SignedDuration::from_micros(1)));
+        let left =
+            holder(Timestamp::now())?.former.as_ref().map(|it| shift(it.at, -SignedDuration::from_micros(1)));
         let meanwhile = left.filter(|at| (usage.first..usage.last).contains(at));
-        let pod = match (holder(meanwhile.unwrap_or(usage.first))?.pod, newest.pod) {
+        let oldest = holder(meanwhile.unwrap_or(usage.first))?;
+        let finished;
+        let pod = match (&oldest.pod, &newest.pod) {
             // Either may have made the call.
-            (Some(old), Some(new)) if WorkloadName::of(&old) != WorkloadName::of(&new) => return Ok(None),
-            (old, new) => new.or(old).or_else(|| self.finished_pod(address).filter(|_| is_node.is_none())),
+            (Some(old), Some(new)) if WorkloadName::of(old) != WorkloadName::of(new) => return Ok(None),
+            (_, Some(pod)) | (Some(pod), _) => Some(pod),
+            (None, None) => {
+                finished = self.finished_pod(address).filter(|_| is_node.is_none());
+                finished.as_ref()
+            }
         };
         match pod {
             Some(pod) if pod.uid.is_empty() => Ok(None),
-            Some(pod) => Ok(Some(self.workload(Replica::of(&pod)))),
+            Some(pod) => Ok(Some(self.workload(Replica::of(pod)))),
             None if is_node.is_some() => {
                 if Timestamp::now().duration_since(usage.first) < POD_LAG {
                     Err(address)
@@ -143,10 +176,10 @@ impl<'a> Namer<'a> {
     fn call_to_server(&mut self, client: End, ends: &Ends, usage: &Usage) -> Named<Call> {
         let (address, port, protocol) = (ends.server.ip(), ends.server.port(), ends.protocol);
         // A UDP flow began at some time since the last reading, and its server may be newer than that.
-        let holder = match self.holder(ends.server, usage.first)? {
-            IpOwner { service: None, pod: None, .. } => self.holder(ends.server, usage.last)?,
-            then => then,
-        };
+        let mut holder = self.holder(ends.server, usage.first)?;
+        if holder.service.is_none() && holder.pod.is_none() {
+            holder = self.holder(ends.server, usage.last)?;
+        }
         let services = Vec::from_iter(holder.service.iter().chain(&holder.sharing));
         for service in &services {
             let is_own = [&service.cluster_ips, &service.external_ips, &service.load_balancer_ips];
@@ -178,7 +211,8 @@ impl<'a> Namer<'a> {
                 None => beyond(address, name.as_deref()),
             },
         };
-        let is_own_pod = matches!(client, End::Node(_)) && holder.pod.is_some_and(|pod| !pod.uid.is_empty());
+        let is_own_pod =
+            matches!(client, End::Node(_)) && holder.pod.as_ref().is_some_and(|pod| !pod.uid.is_empty());
         let via =
             name.as_deref().and_then(service_named).map(Via::Name).or(is_own_pod.then_some(Via::OwnNode));
         Ok(Some(Call { via, ..Call::new(client, server, protocol, port) }))

@@ -8,7 +8,7 @@ use super::sighting::{Proof, Sightings};
 use crate::node::LocalNode;
 use crate::prelude::*;
 
-const UDP_INTERVAL: Duration = Duration::from_secs(15);
+const UDP_INTERVAL: Duration = Duration::from_secs(25);
 /// For this long after a pod has come or gone, each round reads the table, so that a short life is not missed.
 const UNSETTLED: Duration = Duration::from_secs(10);
 const SHORTEST_ENTRY: Duration = Duration::from_secs(30);

@@ -12,7 +12,8 @@ use crate::node::LocalNode;
 use crate::peers::Peers;
 use crate::prelude::*;
 
-pub fn describe(node: &LocalNode, sources: Vec<Source>, probes: bool) -> NodeState {
+/// A daemon that started within `lag` may be missing.
+pub fn describe(node: &LocalNode, sources: Vec<Source>, probes: bool, lag: Duration) -> NodeState {
     let netns = node.host.node();
     let unreadable = |error: tracer_rules::Error| Inventory {
         unreadable: vec![error.to_string()],
@@ -24,7 +25,7 @@ pub fn describe(node: &LocalNode, sources: Vec<Source>, probes: bool) -> NodeSta
         netns,
         sources,
         inventory: node.rules.inventory(netns).unwrap_or_else(unreadable),
-        daemons: node.host.daemons(signatures()),
+        daemons: node.host.daemons(signatures(), lag),
         ipvs: node.host.ipvs_active(),
         probes,
         translates_in_sockets: node.observer().is_ok_and(|observer| observer.sees_translations()),

@@ -46,7 +46,7 @@ pub fn profile(node: &LocalNode) -> Result<Profile> {
     let sysctls: BTreeMap<_, _> = (SYSCTLS.map(str::to_owned).into_iter().chain(of_links))
         .filter_map(|name| node.host.sysctl(netns, &name).map(|value| (name, value)))
         .collect();
-    let (daemons, mut unreadable) = (node.host.daemons(signatures()), Vec::new());
+    let (daemons, mut unreadable) = (node.host.daemons(signatures(), Duration::ZERO), Vec::new());
     Ok(Profile {
         routes: part(routes(node), &mut unreadable),
         chains: part(chains(node), &mut unreadable),

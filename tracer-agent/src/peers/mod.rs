@@ -1,16 +1,19 @@
 //! Credentials for the other agents, and the connections to and from them.
 
+mod idle;
+mod visit;
+
 use tokio::sync::{Notify, watch};
 use tracer_cluster::up_to;
 use tracer_peer::{Bundle, Error, Identity, PeerListener};
 
+use self::idle::IdleConnections;
+pub use self::visit::Visit;
 use crate::node::LocalNode;
 use crate::prelude::*;
 
 const SECRET: &str = "tracer-ca";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// How long a peer may take over one batch. The slowest request, a lookup, takes 6 seconds.
-const BATCH_TIMEOUT: Duration = Duration::from_secs(10);
 /// The Secret is read again this often, and sooner after a failed handshake, in case it was replaced.
 const REREAD: Duration = Duration::from_secs(600);
 const MIN_REREAD: Duration = Duration::from_secs(30);
@@ -39,13 +42,16 @@ pub struct Peers {
     /// Or why there is none yet.
     identity: watch::Sender<Result<Identity, String>>,
     reread: Notify,
+    idle: Arc<IdleConnections>,
 }
 
 impl Peers {
     pub fn new(node: Arc<LocalNode>, port: u16, namespace: String, options: &Options) -> Self {
         let identity =
             watch::Sender::new(Err(format!("the Secret {namespace}/{SECRET} has not been read yet")));
-        Self { rotation: options.ca_rotation, port, namespace, node, identity, reread: Notify::new() }
+        let idle = Arc::<IdleConnections>::default();
+        tokio::spawn(Arc::clone(&idle).keep_closing());
+        Self { rotation: options.ca_rotation, port, namespace, node, identity, reread: Notify::new(), idle }
     }
 
     pub async fn ready(&self, limit: Duration) {
@@ -114,6 +120,7 @@ impl Peers {
         Some(listener)
     }
 
+    /// A new connection. Questions go through [`Self::visit`].
     pub async fn connect(&self, node: &str) -> Result<Channel> {
         let identity = self.identity.borrow().clone().map_err(|why| anyhow!(why))?;
         let known = self.node.cluster()?.node(node)?;
@@ -133,26 +140,4 @@ impl Peers {
 /// Why a call to a peer failed.
 pub fn unreachable(error: anyhow::Error) -> Unavailable {
     error.downcast().unwrap_or_else(|error| Unavailable::Unreachable(format!("{error:#}")))
-}
-
-/// Makes a call that has `count` responses. One that cannot be read fails alone.
-pub async fn call(channel: &mut Channel, call: &PeerCall, count: usize) -> Result<Vec<Response>> {
-    let exchange = async {
-        channel.send(call).await?;
-        let mut responses = Vec::new();
-        while responses.len() < count {
-            responses.push(match channel.expect().await {
-                Err(error @ (ChannelError::Malformed(_) | ChannelError::Crowded(_))) => {
-                    Err(Unavailable::Rejected(error.to_string()))
-                }
-                response => response?,
-            });
-        }
-        Ok(responses)
-    };
-    timeout(BATCH_TIMEOUT, exchange).await.ok().context("it took too long")?
-}
-
-pub async fn call_one(channel: &mut Channel, only: &PeerCall) -> Result<Response> {
-    Ok(call(channel, only, 1).await?.remove(0))
 }
