@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use socket2::{Domain, Socket, Type};
 use tracer_tests::bench::flood::{self, Flood};
+use tracer_tests::bench::outage::{Calls, Outage};
 use tracer_tests::bench::rig::{self, CLIENT, FORBIDDEN, Rig, SERVER, SERVICE};
-use tracer_tests::{scenario, wait};
+use tracer_tests::wait;
 
 use crate::prelude::*;
 
@@ -68,6 +69,19 @@ fn a_forged_storm_is_its_senders_and_is_counted_exactly() -> Result<()> {
     Ok(())
 }
 
+/// Far more kinds of failure than the agent's share of a core can diagnose.
+#[test]
+#[ignore = "needs root"]
+fn an_outage_of_many_pods_is_counted_exactly_and_each_cause_is_named() -> Result<()> {
+    let s = Scenario::empty()?;
+    let mut outage = Outage::start(&s, 30)?;
+    let tail = outage.tail()?;
+    outage.call(Calls { per_second: 300, seconds: 10 })?;
+    s.with_logs(outage.await_all(&tail))?;
+    // Otherwise later scenarios would find their time spent.
+    s.cluster().restart_agents_with("")
+}
+
 #[test]
 #[ignore = "needs root"]
 fn a_storm_from_two_processors_is_counted_exactly() -> Result<()> {
@@ -100,7 +114,7 @@ fn each_syn_of_a_scan_counts_and_hides_no_call_that_works() -> Result<()> {
     ensure!(seen.matches("ok").count() == 20, "{seen}");
     tail.await_total(&src, sent)?;
     tail.await_code("firewall-rule")?;
-    success().check(&scenario::explain(rig.host(), &[&src, &dst, "--no-probe"], "scan")?)
+    success().check(&explain(rig.host(), &[&src, &dst, "--no-probe"], "scan")?)
 }
 
 /// The kernel sends each SYN again after a second, and most of those enter with no record.

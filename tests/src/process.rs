@@ -88,6 +88,13 @@ impl Process {
         Ok(self.sum("map_type", "map_id", "memlock")? as f64 / f64::from(1 << 20))
     }
 
+    /// The part of its resident memory that is those maps. A ring buffer counts twice there.
+    pub fn mapped_map_mebibytes(&self) -> Result<f64> {
+        let mappings = fs::read_to_string(format!("/proc/{}/smaps", self.0))?;
+        let of_maps = mappings.split("anon_inode:bpf-map").skip(1).filter_map(|rest| field(rest, "Rss"));
+        Ok(of_maps.sum::<u64>() as f64 / 1024.0)
+    }
+
     pub fn program_ids(&self) -> Result<Vec<u32>> {
         let texts = self.descriptors("prog_type")?;
         Ok(texts.iter().filter_map(|text| field(text, "prog_id")?.try_into().ok()).collect())

@@ -47,7 +47,7 @@ const SCENARIO_PACKAGES: &[&str] = &[
     "ufw",
     "wireguard-tools",
 ];
-const BENCH_PACKAGES: &[&str] = &["bpftrace", "iperf3", "tcpdump"];
+const BENCH_PACKAGES: &[&str] = &["bpftrace", "nginx-light", "tcpdump", "wrk"];
 const GUEST_PACKAGES: &[&str] = &["busybox-static", "containerd", "cpio", "crun", "kmod", "xz-utils"];
 
 pub fn everything() -> Result<()> {

@@ -1,7 +1,8 @@
 """Writes made-up objects straight into the lab's etcd, which is many times quicker than by the API server.
 
-fill FROM TO   adds the Services and Nodes with these numbers
-churn SIZE     plays five minutes in the life of a cluster of that size
+fill FROM TO        adds the Services and Nodes with these numbers
+churn SIZE          plays five minutes in the life of a cluster of that size
+roll SIZE SECONDS   changes five Services' endpoints a second, for that long
 
 It prints the API path of the last Node that it wrote.
 """
@@ -9,6 +10,8 @@ It prints the API path of the last Node that it wrote.
 import base64
 import json
 import sys
+import time
+from collections.abc import Callable
 from http.client import HTTPConnection
 
 import made_up
@@ -25,7 +28,8 @@ BATCH = 25
 LEAD = 500
 # In five minutes each kubelet reports once. There are five changes of endpoints a second, and each minute
 # a Node joins and a Service is made.
-SLICE_CHANGES = 1500
+CHANGES_A_SECOND = 5
+SLICE_CHANGES = 300 * CHANGES_A_SECOND
 NEWCOMERS = 5
 
 etcd = HTTPConnection("127.0.0.1", 2379, timeout=60)
@@ -85,7 +89,15 @@ def churn(size: int) -> int:
     return size + joined - 1
 
 
+def roll(size: int, seconds: int) -> int:
+    for change in range(seconds * CHANGES_A_SECOND):
+        write([made_up.endpoint_slice(change % size, size, 1)])
+        time.sleep(1 / CHANGES_A_SECOND)
+    return size - 1
+
+
 if __name__ == "__main__":
     numbers = [int(word) for word in sys.argv[2:]]
-    last = fill(*numbers) if sys.argv[1] == "fill" else churn(*numbers)
+    tasks: dict[str, Callable[..., int]] = {"fill": fill, "churn": churn, "roll": roll}
+    last = tasks[sys.argv[1]](*numbers)
     print(f"last: /api/v1/nodes/{made_up.node_name(last)}")

@@ -29,7 +29,7 @@ pub fn measure(plan: &Plan) -> Result<Vec<Line>> {
             programs.iter().find(is_it).with_context(|| format!("the agent has no {side} program"))?;
         let pair = |_| Ok([empty.time(&frame, REPEATS)?, program.time(&frame, REPEATS)?]);
         let pairs =
-            rig.on_node(|| rig::pin().and_then(|_| (0..PAIRS).map(pair).collect::<Result<Vec<_>>>()))?;
+            rig.on_node(|| rig::pin().and_then(|()| (0..PAIRS).map(pair).collect::<Result<Vec<_>>>()))?;
         let ratio = Spread::of(pairs.iter().map(|[empty, ours]| ours / empty).collect());
         let [empty, ours] =
             [0, 1].map(|index| Spread::of(pairs.iter().map(|pair| pair[index]).collect()).median);

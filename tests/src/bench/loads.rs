@@ -11,10 +11,14 @@ use super::rig::{CLIENT, FORBIDDEN, Rig, SERVER, SERVICE};
 
 const ANY: Ipv4Addr = Ipv4Addr::UNSPECIFIED;
 const MESSAGE_BYTES: usize = 64;
+/// It fits in the buffers of a new connection, and fills the largest packet that a veth takes.
+const BULK_BYTES: usize = 60_000;
 /// `bench.test A`.
 const QUERY: &[u8] = b"\0\0\x01\0\0\x01\0\0\0\0\0\0\x05bench\x04test\0\0\x01\0\x01";
 pub const COREFILE: &str = ". {\n hosts /dev/null {\n 192.0.2.1 bench.test\n }\n}\n";
-const QUERIES_UNDER_WAY: usize = 32;
+pub const NGINX_CONF: &str =
+    "daemon off; master_process off; pid /run/lab/nginx.pid; error_log stderr notice; events {}
+    http { access_log off; keepalive_requests 1000; server { listen 80; return 200 'a small page'; } }";
 const LOST: Duration = Duration::from_secs(2);
 
 /// Does a little of a load, and says how many of its operations that was. Call it in the client's namespace.
@@ -27,6 +31,7 @@ pub enum Load {
     Datagrams,
     Connections,
     Dns,
+    Http,
     OneFlowStorm,
     ManyFlowStorm,
     SynStorm,
@@ -36,15 +41,21 @@ impl Load {
     /// Its title, its operation, and the share of the rate without an agent that it is to keep.
     pub fn terms(self) -> (&'static str, &'static str, Option<f64>) {
         match self {
-            Self::Bulk => ("iperf3 between pods", "megabyte", Some(0.99)),
-            Self::Requests => ("Small requests on an open connection", "request", Some(0.98)),
+            Self::Bulk => ("A bulk transfer", "write", Some(0.99)),
+            Self::Requests => ("Small requests on an open connection", "request", Some(0.985)),
             Self::Datagrams => ("Small UDP packets", "packet", Some(0.98)),
             Self::Connections => ("A new connection for each request", "connection", Some(0.95)),
             Self::Dns => ("DNS queries to CoreDNS", "lookup", Some(0.95)),
+            Self::Http => ("nginx under wrk", "request", None),
             Self::OneFlowStorm => ("UDP drop storm on one flow", "drop", Some(0.9)),
-            Self::ManyFlowStorm => ("UDP drop storm on 100,000 flows", "drop", Some(0.8)),
-            Self::SynStorm => ("SYN drop storm on 100,000 flows", "drop", None),
+            Self::ManyFlowStorm => ("UDP drop storm on 100,000 flows", "drop", Some(0.9)),
+            Self::SynStorm => ("SYN drop storm on 100,000 flows", "drop", Some(0.9)),
         }
+    }
+
+    /// Whether its goal is also to cost less than tcpdump.
+    pub fn races_tcpdump(self) -> bool {
+        matches!(self, Self::Connections | Self::OneFlowStorm | Self::ManyFlowStorm | Self::SynStorm)
     }
 
     pub fn prepare(self, rig: &Rig) -> Result<Step> {
@@ -53,7 +64,8 @@ impl Load {
             Ok(Box::new(move || flood.send()))
         };
         match self {
-            Self::Bulk => bail!("iperf3 makes that load"),
+            Self::Bulk => bulk(rig),
+            Self::Http => bail!("wrk makes that load"),
             Self::Requests => requests(rig),
             Self::Datagrams => datagrams(rig),
             Self::Connections => connections(rig),
@@ -86,6 +98,15 @@ fn requests(rig: &Rig) -> Result<Step> {
     Ok(Box::new(move || exchange(&client, &server)))
 }
 
+fn bulk(rig: &Rig) -> Result<Step> {
+    let (listener, address) = listen(rig, 7004)?;
+    let mut client = rig.within(CLIENT, || Ok(TcpStream::connect(address)?))?;
+    let ((mut server, _), mut bytes) = (listener.accept()?, vec![0; BULK_BYTES]);
+    // Otherwise the last segment waits for an acknowledgement that the server puts off.
+    client.set_nodelay(true)?;
+    Ok(Box::new(move || client.write_all(&bytes).and_then(|()| server.read_exact(&mut bytes)).map(|()| 1)))
+}
+
 fn connections(rig: &Rig) -> Result<Step> {
     let (listener, address) = listen(rig, 7002)?;
     Ok(Box::new(move || {
@@ -111,14 +132,10 @@ fn lookups(rig: &Rig) -> Result<Step> {
     let socket = rig.within(CLIENT, || Ok(UdpSocket::bind((ANY, 0))?))?;
     socket.connect((SERVICE, 53))?;
     socket.set_read_timeout(Some(LOST))?;
-    let (mut query, mut id, mut under_way) = (QUERY.to_vec(), 0_u16, 0);
+    let (mut query, mut id) = (QUERY.to_vec(), 0_u16);
     Ok(Box::new(move || {
-        for _ in under_way..QUERIES_UNDER_WAY {
-            id = id.wrapping_add(1);
-            query[..2].copy_from_slice(&id.to_be_bytes());
-            socket.send(&query)?;
-        }
-        under_way = QUERIES_UNDER_WAY - 1;
-        socket.recv(&mut [0; 512]).map(|_| 1)
+        id = id.wrapping_add(1);
+        query[..2].copy_from_slice(&id.to_be_bytes());
+        socket.send(&query).and_then(|_| socket.recv(&mut [0; 512])).map(|_| 1)
     }))
 }

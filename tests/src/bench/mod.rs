@@ -2,12 +2,14 @@
 
 mod agents;
 pub mod bpf;
+mod churn;
 mod fast_path;
 pub mod flood;
 mod idle;
 mod latency;
 pub mod loads;
 mod objects;
+pub mod outage;
 mod pace;
 pub mod rig;
 mod rivals;
@@ -35,7 +37,7 @@ pub struct Plan {
 /// Those that need the scenarios' cluster come last, since its agents stay, and their tracepoints fire for the whole kernel.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Row {
-    /// iperf3 between pods
+    /// A bulk transfer between pods
     Bulk,
     /// Small requests on an open connection
     Requests,
@@ -45,6 +47,8 @@ pub enum Row {
     Connections,
     /// Queries to CoreDNS
     Dns,
+    /// nginx under wrk
+    Http,
     /// The sender's rate in drop storms
     StormRate,
     /// The tc programs, run on one packet
@@ -53,12 +57,16 @@ pub enum Row {
     StormAgent,
     /// One agent beside kube-proxy, with 5,000 Services and nodes
     Objects,
+    /// One agent under the rules of 2,000 Services, which keep changing
+    Churn,
     /// One `tail` of many agents, with a Service that is broken for them all
     Agents,
     /// How soon `explain` and `tail` answer
     Explain,
     /// A node with 110 pods and no traffic
     Idle,
+    /// Failures of 100 pods: a few, and then 1,000 a second
+    Outage,
 }
 
 type Measurement = fn(&Plan) -> Result<Vec<Line>>;
@@ -72,6 +80,7 @@ impl Row {
             Self::Udp => &[Load::Datagrams],
             Self::Connections => &[Load::Connections],
             Self::Dns => &[Load::Dns],
+            Self::Http => &[Load::Http],
             Self::StormRate => &[Load::OneFlowStorm, Load::ManyFlowStorm, Load::SynStorm],
             _ => &[],
         }
@@ -82,9 +91,11 @@ impl Row {
             Self::FastPath => Some(fast_path::measure),
             Self::StormAgent => Some(storm::measure),
             Self::Objects => Some(objects::measure),
+            Self::Churn => Some(churn::measure),
             Self::Agents => Some(agents::measure),
             Self::Explain => Some(|_| latency::measure()),
             Self::Idle => Some(|_| idle::measure()),
+            Self::Outage => Some(|_| outage::measure()),
             _ => None,
         }
     }

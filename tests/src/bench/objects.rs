@@ -82,7 +82,7 @@ pub fn measure(plan: &Plan) -> Result<Vec<Line>> {
     ])
 }
 
-fn populate(crowd: &Crowd, arguments: &str) -> Result<()> {
+pub fn populate(crowd: &Crowd, arguments: &str) -> Result<()> {
     let script = crowd.fabric.spawn("populate", &format!("python3 -B {POPULATE} {arguments}"))?;
     let printed = wait::until("the objects", 120, || {
         ensure!(

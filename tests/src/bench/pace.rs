@@ -25,7 +25,7 @@ pub fn repeat(time: Duration, mut step: impl FnMut() -> std::io::Result<u64>) ->
     Ok((operations, operations as f64 / start.elapsed().as_secs_f64()))
 }
 
-/// The medians of so many slices. The yardstick is datagrams on loopback, which no watcher's hook sees.
+/// The medians of so many slices. The yardstick is datagrams on loopback, which only the tracepoints of an old kernel see.
 pub fn of(slices: usize, mut slice: impl FnMut() -> Result<(u64, f64)>) -> Result<Pace> {
     let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
     socket.connect(socket.local_addr()?)?;

@@ -46,7 +46,11 @@ impl Rig {
     }
 
     pub fn start_agent(&mut self, binary: &Path) -> Result<Process> {
-        self.plain.start_agent(binary)?;
+        self.start_agent_with(binary, "")
+    }
+
+    pub fn start_agent_with(&mut self, binary: &Path, flags: &str) -> Result<Process> {
+        self.plain.start_agent_with(binary, flags)?;
         Process::of(self.host(), self.plain.agent()?)
     }
 
@@ -63,23 +67,32 @@ impl Rig {
 /// Runs `work` on a thread of its own in the network namespace at this path.
 pub fn within<T: Send>(namespace: &Path, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     let file = File::open(namespace).with_context(|| format!("cannot open {}", namespace.display()))?;
-    let inside = || {
-        // SAFETY: the descriptor is open, and the call affects only this thread.
-        if unsafe { libc::setns(file.as_raw_fd(), libc::CLONE_NEWNET) } != 0 {
-            return Err(io::Error::last_os_error()).context("cannot enter a namespace");
-        }
-        work()
-    };
-    thread::scope(|scope| scope.spawn(inside).join()).unwrap_or_else(|payload| panic::resume_unwind(payload))
+    on_a_thread(|| enter(&file).and_then(|()| work()))
 }
 
-/// Keeps the calling thread on the core that it runs on, and gives that core's number.
-pub fn pin() -> Result<usize> {
+pub fn on_a_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    thread::scope(|scope| scope.spawn(work).join()).unwrap_or_else(|payload| panic::resume_unwind(payload))
+}
+
+/// Moves the calling thread into a network namespace.
+pub fn enter(namespace: &File) -> Result<()> {
+    // SAFETY: the descriptor is open, and the call affects only this thread.
+    if unsafe { libc::setns(namespace.as_raw_fd(), libc::CLONE_NEWNET) } != 0 {
+        return Err(io::Error::last_os_error()).context("cannot enter a namespace");
+    }
+    Ok(())
+}
+
+/// The core on which both ends of each load run, so that whatever either spends on a packet shows in the rate.
+pub const CORE: usize = 0;
+
+/// Keeps the calling thread on [`CORE`].
+pub fn pin() -> Result<()> {
     // SAFETY: a set of cores is made of integers, and the kernel reads no more than its size.
     unsafe {
-        let (core, mut set) = (usize::try_from(libc::sched_getcpu())?, std::mem::zeroed());
-        libc::CPU_SET(core, &mut set);
+        let mut set = std::mem::zeroed();
+        libc::CPU_SET(CORE, &mut set);
         let is_pinned = libc::sched_setaffinity(0, size_of::<libc::cpu_set_t>(), &raw const set) == 0;
-        is_pinned.then_some(core).context("cannot stay on one core")
+        is_pinned.then_some(()).context("cannot stay on one core")
     }
 }

@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use serde_json::Value;
 
-use super::loads::{COREFILE, Load};
+use super::loads::{COREFILE, Load, NGINX_CONF};
 use super::pace::{self, Pace};
-use super::rig::{self, CLIENT, Rig, SERVER, SERVICE};
+use super::rig::{self, CLIENT, CORE, Rig, SERVER, SERVICE};
 use super::rivals::{CANNOT_RUN, Rival};
 use super::table::{Line, Spread};
 use super::{Plan, bpf};
@@ -15,28 +14,34 @@ use super::{Plan, bpf};
 /// A load's turn is cut into slices.
 const SLICES: usize = 80;
 const SLICE: Duration = Duration::from_millis(1);
-/// These loads need other processes, and so longer slices.
-const LONG_SLICES: usize = 7;
-const DNS_SLICE: Duration = Duration::from_millis(30);
-const BULK_MEGABYTES: u64 = 60;
+/// What Linux 6.1 lacks.
+const AS_OLD_KERNEL: &str = "--without tcx,direct-reads";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Watcher {
+    /// With these flags.
+    Tracer(&'static str),
+    Rival(Rival),
+}
 
 pub fn measure(plan: &Plan, loads: &[Load]) -> Result<Vec<Line>> {
     let mut rig = Rig::start()?;
     start_servers(&rig, loads)?;
     let rates = |rig: &Rig| -> Result<Vec<Pace>> { loads.iter().map(|&load| run(rig, load)).collect() };
 
-    // `None` is tracer. The rivals' turns lie among its own, so a slow drift of the machine meets all alike.
+    // The others' turns lie among tracer's own, so a slow drift of the machine meets all alike.
     let mut watchers = Vec::new();
     for pair in 0..plan.pairs.max(plan.rival_pairs) {
-        watchers.extend((pair < plan.pairs).then_some(None));
-        watchers.extend(Rival::ALL.into_iter().filter(|_| pair < plan.rival_pairs).map(Some));
+        watchers.extend((pair < plan.pairs).then_some(Watcher::Tracer("")));
+        let others = Rival::ALL.map(Watcher::Rival).into_iter().chain([Watcher::Tracer(AS_OLD_KERNEL)]);
+        watchers.extend(others.filter(|_| pair < plan.rival_pairs));
     }
     let (mut bare, mut watched) = (vec![rates(&rig)?], Vec::new());
     for &watcher in &watchers {
         watched.push(match watcher {
-            Some(rival) => rival.beside(&rig, |_| rates(&rig))?,
-            None => {
-                rig.start_agent(&plan.tracer)?.await_rest()?;
+            Watcher::Rival(rival) => rival.beside(&rig, |_| rates(&rig))?,
+            Watcher::Tracer(flags) => {
+                rig.start_agent_with(&plan.tracer, flags)?.await_rest()?;
                 let rates = rates(&rig)?;
                 rig.plain.stop_agent()?;
                 Some(rates)
@@ -45,28 +50,43 @@ pub fn measure(plan: &Plan, loads: &[Load]) -> Result<Vec<Line>> {
         bare.push(rates(&rig)?);
     }
 
-    let line = |(index, (load, cost)): (usize, (&Load, String))| {
-        let ratios = |watcher| {
-            let turns = (0..watchers.len()).filter(|&turn| watchers[turn] == watcher);
-            let ratio = |turn: usize| {
-                let without = bare[turn][index].relative.midpoint(bare[turn + 1][index].relative);
-                Some(watched[turn].as_ref()?[index].relative / without)
+    let share = |index: usize, watcher| {
+        let turns = (0..watchers.len()).filter(|&turn| watchers[turn] == watcher);
+        let ratio = |turn: usize| {
+            // Those hooks slow the yardstick too.
+            let of = |pace: &Pace| {
+                if watcher == Watcher::Tracer(AS_OLD_KERNEL) { pace.per_second } else { pace.relative }
             };
-            turns.map(ratio).collect::<Option<Vec<_>>>()
+            Some(
+                of(&watched[turn].as_ref()?[index])
+                    / of(&bare[turn][index]).midpoint(of(&bare[turn + 1][index])),
+            )
         };
+        turns.map(ratio).collect::<Option<Vec<_>>>().filter(|all| !all.is_empty()).map(Spread::of)
+    };
+    let line = |(index, (load, cost)): (usize, (&Load, String))| {
         let cell = |rival| {
-            ratios(Some(rival)).map_or(CANNOT_RUN.to_owned(), |all| format!("{:.2}", Spread::of(all)))
+            share(index, Watcher::Rival(rival)).map_or(CANNOT_RUN.to_owned(), |it| format!("{it:.2}"))
         };
-        let (own, (title, operation, goal)) = (Spread::of(ratios(None).unwrap_or_default()), load.terms());
+        let (own, (title, operation, goal)) =
+            (share(index, Watcher::Tracer("")).unwrap_or(Spread::of(Vec::new())), load.terms());
+        let tcpdump = share(index, Watcher::Rival(Rival::Tcpdump)).filter(|_| load.races_tcpdump());
+        let ahead = if tcpdump.is_some() { ", and ahead of tcpdump" } else { "" };
+        let is_ahead = tcpdump.is_none_or(|tcpdump| own.median > tcpdump.median);
         let rate = Spread::of(bare.iter().map(|rates| rates[index].per_second).collect()).median;
         Line {
-            goal: goal.map(|goal| (goal.to_string(), own.median >= goal)),
+            goal: goal.map(|goal| (format!("{goal}{ahead}"), own.median >= goal && is_ahead)),
             rivals: Rival::ALL.into_iter().filter(|_| plan.rival_pairs > 0).map(cell).collect(),
             ..Line::new(title, own.to_string()).note(format!("{rate:.0} {operation}s a second; each {cost}"))
         }
     };
+    let on_old_kernel = |(index, load): (usize, &Load)| {
+        let share = share(index, Watcher::Tracer(AS_OLD_KERNEL))?;
+        Some(Line::new(format!("{}, with an old kernel's hooks", load.terms().0), format!("{share:.2}")))
+    };
     let costs = kernel_costs(plan, &mut rig, loads)?;
-    Ok(loads.iter().zip(costs).enumerate().map(line).collect())
+    let lines = loads.iter().zip(costs).enumerate().map(line);
+    Ok(lines.chain(loads.iter().enumerate().filter_map(on_old_kernel)).collect())
 }
 
 /// Timing the programs slows them, so it has a turn of its own.
@@ -84,11 +104,12 @@ fn kernel_costs(plan: &Plan, rig: &mut Rig, loads: &[Load]) -> Result<Vec<String
 
 fn start_servers(rig: &Rig, loads: &[Load]) -> Result<()> {
     let start = |name: &str, arguments: &str, ready: &str| {
-        let command = format!("nsenter --net=/run/netns/{SERVER} {name} {arguments}");
+        let command = format!("nsenter --net=/run/netns/{SERVER} taskset -c {CORE} {name} {arguments}");
         rig.host().spawn(name, &command)?.await_output(ready, 20)
     };
-    if loads.contains(&Load::Bulk) {
-        start("iperf3", "--server --forceflush", "listening")?;
+    if loads.contains(&Load::Http) {
+        rig.host().write("/run/lab/nginx.conf", NGINX_CONF)?;
+        start("nginx", "-e stderr -c /run/lab/nginx.conf", "RLIMIT_NOFILE")?;
     }
     if loads.contains(&Load::Dns) {
         rig.host().write("/run/lab/Corefile", COREFILE)?;
@@ -98,26 +119,25 @@ fn start_servers(rig: &Rig, loads: &[Load]) -> Result<()> {
 }
 
 fn run(rig: &Rig, load: Load) -> Result<Pace> {
-    let step = (load != Load::Bulk).then(|| load.prepare(rig)).transpose()?;
+    let step = (load != Load::Http).then(|| load.prepare(rig)).transpose()?;
     let pace = rig.within(CLIENT, || {
-        let core = rig::pin()?;
+        rig::pin()?;
         match step {
-            None => pace::of(LONG_SLICES, || iperf3(rig, core)),
-            Some(mut step) if load == Load::Dns => {
-                pace::of(LONG_SLICES, || pace::repeat(DNS_SLICE, &mut step))
-            }
             Some(mut step) => pace::of(SLICES, || pace::repeat(SLICE, &mut step)),
+            // It runs for whole seconds, so no yardstick would be of the same moment.
+            None => wrk(rig).map(|(operations, rate)| Pace { per_second: rate, relative: rate, operations }),
         }
     });
     pace.context(load.terms().0)
 }
 
-/// Both ends share a core, so whatever either spends on a packet shows in the rate.
-fn iperf3(rig: &Rig, core: usize) -> Result<(u64, f64)> {
-    let report: Value = serde_json::from_str(&rig.host().run(&format!(
-        "nsenter --net=/run/netns/{CLIENT} iperf3 -c {SERVICE} -A {core},{core} -n {BULK_MEGABYTES}000000 --json"
-    ))?)?;
-    let bits = report["end"]["sum_received"]["bits_per_second"].as_f64();
-    let bits = bits.with_context(|| format!("iperf3 gave no rate: {}", report["error"]))?;
-    Ok((BULK_MEGABYTES, bits / 8e6))
+fn wrk(rig: &Rig) -> Result<(u64, f64)> {
+    let command =
+        format!("taskset -c {CORE} wrk --threads 1 --connections 16 --duration 1s http://{SERVICE}/");
+    let report = rig.host().run(&format!("nsenter --net=/run/netns/{CLIENT} {command}"))?;
+    let word = |marker: &str, place| {
+        report.lines().find(|line| line.contains(marker))?.split_whitespace().nth(place)
+    };
+    let figures = || Some((word("requests in", 0)?.parse().ok()?, word("Requests/sec", 1)?.parse().ok()?));
+    figures().with_context(|| format!("wrk gave no rate: {report}"))
 }

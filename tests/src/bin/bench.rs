@@ -17,7 +17,7 @@ struct Args {
     /// How often each load runs with the agent and without
     #[arg(long, default_value_t = 21, value_parser = clap::value_parser!(u8).range(1..=99))]
     pairs: u8,
-    /// The same for each of the other tools; 0 leaves them out
+    /// The same for each of the other tools, and for an old kernel's hooks; 0 leaves them out
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(0..=99))]
     rival_pairs: u8,
     /// How many agents the row `agents` starts
