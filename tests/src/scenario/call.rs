@@ -96,7 +96,12 @@ impl Call<'_> {
         let tail = scenario.with_logs(tail)?;
         scenario.with_logs(self.client_sees(&expect))?;
         let await_line = || match tail.as_ref().zip(watched) {
-            Some((tail, code)) => scenario.with_logs(tail.await_code(code)).map(drop),
+            Some((tail, code)) => {
+                // A warning is what `tail` has for a failure whose cause it did not find.
+                let all = || scenario.on(NODE1, "tracer tail --all --since 20s --no-follow -o json");
+                let line = tail.await_code(code).with_context(|| format!("on record: {:?}", all()));
+                scenario.with_logs(line).map(drop)
+            }
             None => Ok(()),
         };
         // News of a stall may have to travel to the client's node first.
