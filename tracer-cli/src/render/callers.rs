@@ -71,3 +71,31 @@ pub fn dot(callers: &Callers) -> String {
         edges.unique().join("")
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use tracer_evidence::graph::Graph;
+    use tracer_predict::callers::Target;
+
+    use super::*;
+    use crate::render::html;
+
+    fn saved_with(from: &str, to: &str) -> Callers {
+        let saved = include_str!("../../../tracer/tests/manifests/edges-1.json").replace(from, to);
+        tracer_predict::callers::callers(&Graph::read(saved.as_bytes()).unwrap(), &Target::Cluster).unwrap()
+    }
+
+    #[test]
+    fn a_very_long_name_sticks_out_of_its_column() {
+        let name = "a".repeat(1 << 16);
+        let text = callers(&saved_with("api.partner.test", &name));
+        assert!(text.contains(&format!("→ {name}:7410  ")));
+        assert!(text.contains(&format!("→ {:500}  \x1b", "team-1/svc/catalog:7100")));
+    }
+
+    #[test]
+    fn the_largest_counts_are_drawn() {
+        let page = html::callers(&saved_with(r#""failed":0"#, &format!(r#""failed":{}"#, u64::MAX)));
+        assert!(page.contains("×14 (18446744073709551615 failed)"), "{page}");
+    }
+}

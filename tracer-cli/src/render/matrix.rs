@@ -77,7 +77,8 @@ impl<'a> Matrix<'a> {
         let width = |index: usize| widest(table.iter().map(|row| &row[index].1));
         let line = |row: &Vec<(Style, String)>| {
             let padded = row.iter().enumerate().map(|(index, (style, text))| {
-                format!("  {}{}", paint(*style, text), " ".repeat(width(index) - text.chars().count()))
+                let padding = " ".repeat(width(index).saturating_sub(text.chars().count()));
+                format!("  {}{padding}", paint(*style, text))
             });
             padded.collect::<String>().trim_end().to_owned()
         };

@@ -2,6 +2,7 @@
 
 use tracer_model::shares::{BackendShare, ClientShare};
 
+use super::style::widest;
 use crate::prelude::*;
 
 fn name(share: &BackendShare) -> &str {
@@ -9,9 +10,10 @@ fn name(share: &BackendShare) -> &str {
 }
 
 pub(super) fn of_clients(report: &Report) -> Vec<String> {
-    let Some(width) = report.clients.iter().map(|share| share.src.chars().count()).max() else {
+    if report.clients.is_empty() {
         return Vec::new();
-    };
+    }
+    let width = widest(report.clients.iter().map(|share| &share.src));
     let lines =
         report.clients.iter().map(|ClientShare { src, attempts, failures, failure_share, .. }| {
             format!("    {src:width$}  {:3.0}% ({failures} of {attempts})", failure_share * 100.0)
@@ -20,9 +22,10 @@ pub(super) fn of_clients(report: &Report) -> Vec<String> {
 }
 
 pub(super) fn of_backends(report: &Report) -> Vec<String> {
-    let Some(width) = report.backends.iter().map(|share| name(share).chars().count()).max() else {
+    if report.backends.is_empty() {
         return Vec::new();
-    };
+    }
+    let width = widest(report.backends.iter().map(name));
     let lines = report.backends.iter().map(|share| {
         let BackendShare { attempts, failures, failure_share, ready_since, .. } = share;
         let age = ready_since.map(|since| format!(", ready for {}", words::span(since, report.time)));

@@ -11,6 +11,9 @@ pub const BAD: Style = AnsiColor::Red.on_default().bold();
 pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default().bold();
 pub const HELPFUL: Style = AnsiColor::Cyan.on_default().bold();
 
+/// Wider than any real name. Every row is padded to it, and `format!` panics at a width over 65,535.
+const MAX_COLUMN_WIDTH: usize = 500;
+
 pub fn paint(style: Style, text: impl std::fmt::Display) -> String {
     format!("{style}{text}{style:#}")
 }
@@ -54,7 +57,7 @@ pub fn predicate(verdict: Verdict) -> String {
     }
 }
 
-/// The width of a column that holds these texts.
+/// The width of a column that holds these texts. A very long one sticks out of it.
 pub fn widest(texts: impl Iterator<Item: AsRef<str>>) -> usize {
-    texts.map(|text| text.as_ref().chars().count()).max().unwrap_or(0)
+    texts.map(|text| text.as_ref().chars().count()).max().unwrap_or(0).min(MAX_COLUMN_WIDTH)
 }

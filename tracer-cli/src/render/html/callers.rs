@@ -48,7 +48,8 @@ pub fn callers(callers: &Callers) -> String {
 
 /// A call that has never worked is dashed.
 fn graph(all: &[Row]) -> Markup {
-    let busiest = all.iter().sorted_by_key(|row| Reverse(row.seen.map(|it| it.count + it.failed)));
+    let calls = |row: &Row| row.seen.map(|it| it.count.saturating_add(it.failed));
+    let busiest = all.iter().sorted_by_key(|row| Reverse(calls(row)));
     let rows = busiest.take(MAX_DRAWN).sorted_by_key(|row| row.client()).collect_vec();
     let sides = [Row::client, Row::server].map(|end| rows.iter().map(|row| end(row)).unique().collect_vec());
     let widths = sides.each_ref().map(|names| (widest(names.iter()) + 2) * LETTER);
