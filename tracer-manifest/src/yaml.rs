@@ -21,6 +21,8 @@ const MAX_ALIASES: usize = 10_000;
 const MAX_ALIASED_VALUES: usize = 100_000;
 /// Deeper fields go by the line of the one above them.
 const MAX_LOCATED_DEPTH: usize = 8;
+/// So do those with a longer pointer, which every field below would repeat.
+const MAX_POINTER_BYTES: usize = 128;
 
 pub struct Document {
     pub value: Value,
@@ -46,6 +48,16 @@ impl Document {
 
     pub fn error(&self, field: &str, why: impl ToString) -> Error {
         Error::At(self.source.of(field), why.to_string())
+    }
+}
+
+/// About the fewest bytes in which it can be written without aliases.
+pub fn size(value: &Value) -> usize {
+    1 + match value {
+        Value::String(text) => text.len(),
+        Value::Array(items) => items.iter().map(size).sum(),
+        Value::Object(fields) => fields.iter().map(|(key, it)| key.len() + size(it)).sum(),
+        _ => 0,
     }
 }
 
@@ -121,7 +133,8 @@ impl Node {
         let mut child = |key: &dyn fmt::Display, line: u64, node: Self| {
             let own = place
                 .filter(|(_, depth)| *depth < MAX_LOCATED_DEPTH)
-                .map(|(it, depth)| (format!("{it}/{key}"), depth + 1));
+                .map(|(it, depth)| (format!("{it}/{key}"), depth + 1))
+                .filter(|(pointer, _)| pointer.len() <= MAX_POINTER_BYTES);
             lines.extend(own.iter().map(|(pointer, _)| (pointer.clone(), line)));
             node.into_json(own.as_ref().map(|(pointer, depth)| (pointer.as_str(), *depth)), lines)
         };
