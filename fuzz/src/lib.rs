@@ -1,17 +1,17 @@
 //! The parsers that are private to their crates, compiled here from their own files.
 //!
-//! That spares the build tokio, aya and kube. `stand_ins` supplies the little that those files expect around them.
+//! That keeps them private, and spares the build aya. `stand_ins` supplies the little that those files expect around them.
 
 #![allow(dead_code, unused_imports, clippy::new_without_default, reason = "only part of each crate is here")]
 
 extern crate self as tracer_host;
-extern crate self as tracer_protocol;
 
+pub mod edits;
 mod prelude;
 pub mod rule_world;
 mod stand_ins;
 
-pub use stand_ins::{Error, compat, connects, event, slots};
+pub use stand_ins::{Context, Error, Host, Result, connects, procfs, slots, sys};
 
 #[path = "../../tracer-host/src"]
 mod host {
@@ -37,9 +37,25 @@ mod host {
         pub use attr::{Attr, Attrs, field};
     }
 
-    pub mod procfs;
+    pub mod listener {
+        use crate::prelude::*;
+        use crate::stand_ins::{Found, waiting_state};
+
+        mod table;
+
+        pub fn read(protocol: Protocol, family: u8) {
+            table::read(protocol, family).ok();
+        }
+    }
+
+    pub mod cgroup;
+    pub mod environment;
+    #[path = "http/message.rs"]
+    pub mod http;
+    pub mod pod;
+    pub mod process;
 }
-pub use host::{dns, netlink, procfs};
+pub use host::{cgroup, dns, environment, http, listener, netlink, pod, process};
 
 #[path = "../../tracer-observe/src"]
 pub mod observe {
@@ -72,6 +88,8 @@ pub use rules::{ages, all_local, decode, eval, model, owner, print};
 pub mod history {
     use crate::stand_ins::ends;
 
+    pub mod compat;
+    pub mod edges;
     pub mod frame;
     mod gaps;
     pub mod load;
@@ -79,3 +97,4 @@ pub mod history {
     pub mod store;
     mod ticks;
 }
+pub use history::compat;

@@ -15,9 +15,10 @@ pub use hickory_proto::rr::RecordType;
 pub use jiff::{SignedDuration, Timestamp};
 pub use rustix::io::Errno;
 pub use serde::{Deserialize, Serialize};
-pub use tracer_evidence::host::{Link, Route, RouteQuery};
+pub use tracer_evidence::host::{Link, Listener, Route, RouteQuery};
 pub use tracer_evidence::net::{Direction, Flow, NetnsId, Protocol};
 pub use tracer_evidence::packet::Segment;
+pub use tracer_evidence::probe::ProbeIdentity;
 pub use tracer_evidence::rules::{Action, Backend, Evaluation, Owner, Packet};
 pub use tracer_evidence::signature::Signature;
 

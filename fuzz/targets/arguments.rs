@@ -1,5 +1,25 @@
-//! SRC, DST and times.
+//! SRC, DST, URLs, times, a pasted error and the mute list.
 #![no_main]
+#![allow(dead_code, reason = "only part of each crate is here")]
+
+#[path = "../../tracer-cli/src/commands/lead.rs"]
+mod lead;
+
+#[path = "../../tracer-agent/src/mute"]
+mod mute {
+    pub mod parse;
+    mod rule;
+}
+
+mod prelude {
+    pub use anyhow::{Context, Result, bail, ensure};
+    pub use tracer_evidence::cluster::Name;
+    pub use tracer_evidence::net::Flow;
+    pub use tracer_evidence::question::Src;
+    pub use tracer_model::words::printable;
+    pub use tracer_protocol::ends::short_kind;
+    pub use tracer_protocol::event::Event;
+}
 
 use tracer_diagnose::parse;
 
@@ -15,4 +35,9 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     for error in errors.into_iter().flatten() {
         assert!(!error.0.contains(char::is_control), "{error:?}");
     }
+    parse::workload_dst(&text, "default");
+    parse::service_in(&text);
+    parse::without_secrets(&text);
+    lead::Lead::read(&text, "default").ok();
+    mute::parse::rules(&text).ok();
 });

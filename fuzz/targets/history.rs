@@ -1,12 +1,15 @@
-//! A history file. A line of JSON is sealed as a frame, since no fuzzer guesses a checksum.
+//! A history file, and a file of edges. A line of JSON is sealed as a frame, since no fuzzer guesses a checksum.
 #![no_main]
 
+use std::fs::File;
 use std::io::Write;
 
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use tracer_evidence::Timestamp;
 use tracer_evidence::history::Window;
 use tracer_fuzz::history::store::Store;
-use tracer_fuzz::history::{frame, load};
+use tracer_fuzz::history::{edges, frame, load};
 
 /// Little enough for records to be evicted.
 const ROOM: usize = 6000;
@@ -25,4 +28,11 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         }
     }
     store.expire(Timestamp::MAX);
+
+    let folder = tempfile::tempdir().unwrap();
+    let file = File::create(folder.path().join(edges::file::FILE)).unwrap();
+    GzEncoder::new(file, Compression::none()).write_all(data).unwrap();
+    let mut log = edges::file::load(folder.path(), Timestamp::UNIX_EPOCH);
+    let record = log.record();
+    log.add(record.edges, record.replicas, Timestamp::MAX);
 });

@@ -38,7 +38,7 @@ impl CpuCgroup {
     }
 }
 
-fn folder(memberships: &str) -> Option<PathBuf> {
+pub fn folder(memberships: &str) -> Option<PathBuf> {
     let lines = || memberships.lines().filter_map(|line| line.splitn(3, ':').collect_tuple());
     let of_v1 = lines().find(|(_, controllers, _)| controllers.split(',').any(|it| it == "cpu"));
     let (_, controllers, path) =
@@ -46,7 +46,7 @@ fn folder(memberships: &str) -> Option<PathBuf> {
     Some(Path::new(controllers).join(path.strip_prefix('/')?))
 }
 
-fn parse(limit: &str, stat: &str) -> Option<Throttling> {
+pub fn parse(limit: &str, stat: &str) -> Option<Throttling> {
     let (quota, period) = limit.split_whitespace().map(|it| it.parse::<u64>().ok()).collect_tuple()?;
     let count = |name| stat.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok());
     let limit_millicores = quota?.saturating_mul(1000).checked_div(period?)?;

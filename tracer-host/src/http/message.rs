@@ -75,7 +75,7 @@ async fn read_head(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<End> {
 }
 
 /// `None` while it needs more. `start` moves past interim replies, such as 103.
-fn parse(bytes: &[u8], start: &mut usize) -> Option<End> {
+pub fn parse(bytes: &[u8], start: &mut usize) -> Option<End> {
     loop {
         let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
         let mut reply = httparse::Response::new(&mut headers);
