@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
+use regex_lite::Regex;
 use serde_json::Value;
 use tracer_evidence::snapshot::Snapshot;
 use tracer_findings::definition::Fixture;
@@ -121,4 +122,21 @@ fn a_fact_names_no_node_and_no_namespace_outside_its_scope() {
         }
     }
     assert!(leaks.is_empty(), "{leaks:#?}");
+}
+
+#[test]
+fn the_largest_counts_keep_their_finding() {
+    for (code, fields, told) in [
+        ("neighbour-table-full", &["limit"][..], "gc_thresh3=18446744073709551615"),
+        ("conntrack-table-full", &["entries", "limit"], "nf_conntrack_max=18446744073709551615"),
+        ("ephemeral-ports-exhausted", &["closed"], "reuse its connections"),
+        ("dns-search-amplification", &["micros"], "wastes"),
+    ] {
+        let numbers = Regex::new(&format!(r#""({})":\d+"#, fields.join("|"))).unwrap();
+        let saved = fs::read_to_string(format!("{RECORDINGS}/fixtures/v2/{code}.json")).unwrap();
+        let saved = numbers.replace_all(&saved, format!(r#""$1":{}"#, u64::MAX));
+        let report = tracer_diagnose::diagnose(&Snapshot::read(saved.as_bytes()).unwrap()).unwrap();
+        let finding = format!("{:?}", report.findings.iter().find(|it| it.key.code.0 == code));
+        assert!(finding.contains(told), "{code}: {finding}");
+    }
 }

@@ -31,7 +31,9 @@ fn check(case: Case) -> Found {
         return Ok(None);
     };
     let refused = pressure.rise.map_or(0, |rise| rise.conntrack_drops.saturating_sub(rise.failed_inserts));
-    let is_full = |fill: &Fill| fill.limit > 0 && fill.entries * 100 >= fill.limit * FULL_PERCENT;
+    let is_full = |fill: &Fill| {
+        fill.limit > 0 && fill.entries.saturating_mul(100) >= fill.limit.saturating_mul(FULL_PERCENT)
+    };
     let Some(Fill { entries, limit }) = pressure.conntrack.filter(|fill| is_full(fill) && refused > 0) else {
         return Ok(None);
     };
@@ -47,7 +49,7 @@ fn check(case: Case) -> Found {
         .because_all(Cluster, users)
         .because(Node, kernel::cite(drop))
         .fix(format!("have the busiest clients reuse their connections, or raise the limit on {node}. Each entry takes about 300 bytes of its memory:"))
-        .run(format!("sysctl -w net.netfilter.nf_conntrack_max={}", limit * GROWTH))
+        .run(format!("sysctl -w net.netfilter.nf_conntrack_max={}", limit.saturating_mul(GROWTH)))
         .fix_by(DEFAULT_PROXY.advice(Topic::ConntrackMax).map(|advice| Line::Advice(advice.to_owned())))
         .found()
 }

@@ -32,7 +32,7 @@ fn check(case: Case) -> Found {
     let ports = request.map_or(Ok(None), |request| case.inquiry.ask(node, request))?;
     // IPv6 gives the same error while the client has no usable address.
     let has_address = flow.server.is_ipv4() || !flow.client.ip().is_unspecified();
-    if !has_address && ports.is_none_or(|ports| ports.taken * 2 < ports.range.len() as u64) {
+    if !has_address && ports.is_none_or(|ports| ports.taken.saturating_mul(2) < ports.range.len() as u64) {
         return Ok(None);
     }
     let title = format!("{} has no source port left for a connection to {}", case.client.label, flow.server);
@@ -40,7 +40,7 @@ fn check(case: Case) -> Found {
         .on(node)
         .because(case.client, format!("connect() failed before any packet was sent: {message}."))
         .because_all(case.client, ports.into_iter().flat_map(|ports| usage(ports, flow.protocol)));
-    let mostly_closed = ports.is_some_and(|ports| ports.closed * 2 > ports.taken);
+    let mostly_closed = ports.is_some_and(|ports| ports.closed.saturating_mul(2) > ports.taken);
     let cure =
         if mostly_closed { "reuse its connections" } else { "close the connections that it no longer needs" };
     let in_a_pod = case.client.pod.is_some() && case.client.is_sandboxed();

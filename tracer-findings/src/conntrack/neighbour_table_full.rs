@@ -35,7 +35,7 @@ fn check(case: Case) -> Found {
     let holders = list(holders.into_iter().flatten());
     let (name, family) = if ipv6 { ("IPv6 neighbour", "ipv6") } else { ("neighbour (ARP)", "ipv4") };
     let (Fill { entries, limit }, setting) = (table.fill, format!("net.{family}.neigh.default.gc_thresh"));
-    let raised = limit.max(entries) * GROWTH;
+    let raised = limit.max(entries).saturating_mul(GROWTH);
     let title = format!("the {name} table of {node} is full, so packets for a new next hop are dropped");
     Finding::error(key![CODE, node, family], Basis::Observed, title)
         .on(node)

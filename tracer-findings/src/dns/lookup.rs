@@ -13,7 +13,8 @@ pub fn of(node: &str, lookup: &SeenLookup, last: &Query) -> Finding {
     let (queries, addresses) = (&lookup.queries, lookup.addresses());
     let outcome = if addresses.is_empty() { tries::outcome(&last.reply) } else { list(addresses) };
     let tries: Vec<_> = queries.chunk_by(|a, b| a.name == b.name).collect();
-    let took = tries.iter().filter_map(|tried| tried.iter().map(|query| query.micros).max()).sum();
+    let longest = tries.iter().filter_map(|tried| tried.iter().map(|query| query.micros).max());
+    let took = longest.fold(0, u64::saturating_add);
     let (records, names) = (list(queries.iter().map(|query| &query.record)), count(tries.len(), "name"));
     let (name, server) = (&last.name, last.flow.server.ip());
     let title = format!("{name} {records} at {server}: {outcome} ({names}, {})", millis(took));

@@ -21,7 +21,8 @@ pub fn of(asking: Asking, found: &str) -> Option<Finding> {
     if !knows_ndots || found != asking.bare() || asking.is_cluster_name() || tries.len() < MIN_WASTED_TRIES {
         return None;
     }
-    let micros = tries.iter().filter_map(|tried| tried.iter().map(|query| query.micros).max()).sum();
+    let longest = tries.iter().filter_map(|tried| tried.iter().map(|query| query.micros).max());
+    let micros = longest.fold(0, u64::saturating_add);
     let (dots, ndots) = (host.matches('.').count(), config.ndots);
     let (has, names) = (count(dots, "dot"), list(wasted.iter().map(|query| &query.name)));
     let title = format!("each lookup of {host} wastes {} of {} queries", wasted.len(), queries.len());
