@@ -16,6 +16,9 @@ use crate::netlink::Attrs;
 use crate::owner::Owners;
 use crate::{Error, print};
 
+/// The kernel refuses a loop of jumps. In one, the evaluator's own bound takes longer than an input may.
+const MAX_JUMPS: usize = 10_000;
+
 /// The kernel's answers about a set and an ipset, which stand for all that the rules name.
 #[derive(Clone, Default)]
 pub struct Sets<'a> {
@@ -45,6 +48,7 @@ pub struct World<'a> {
     pub bases: Arc<[BaseChain]>,
     pub chains: Vec<Arc<Chain>>,
     pub sets: Sets<'a>,
+    pub jumps: usize,
 }
 
 impl World<'_> {
@@ -92,7 +96,9 @@ impl RulesetReader for World<'_> {
     /// The kernel lets no rule name a chain that is missing, so here such a chain is empty.
     fn chain(&mut self, table: &Arc<Table>, name: &str) -> Result<Arc<Chain>, Error> {
         let empty = || Arc::new(Chain { table: table.clone(), name: name.to_owned(), rules: Vec::new() });
-        Ok(self.chains.iter().find(|chain| chain.name == name).cloned().unwrap_or_else(empty))
+        self.jumps += 1;
+        let found = self.chains.iter().find(|chain| chain.name == name && self.jumps <= MAX_JUMPS);
+        Ok(found.cloned().unwrap_or_else(empty))
     }
 
     fn elements(&mut self, _: &Arc<Table>, set: &Set) -> Result<Arc<Elements>, Error> {

@@ -15,6 +15,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         let legacy = LegacyTable::new(table, &Info(*info), entries.to_vec());
         let chains =
             (0..).map_while(|index| legacy.chain(index, &mut Sets::default())).map(Arc::new).collect();
-        World { bases: legacy.base_chains().collect(), chains, sets: Sets::default() }.exercise(family);
+        World { bases: legacy.base_chains().collect(), chains, sets: Sets::default(), jumps: 0 }
+            .exercise(family);
     }
 });

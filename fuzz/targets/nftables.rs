@@ -30,6 +30,6 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         let rules = messages.clone().filter(|message| message.kind == RULE);
         let rules = rules.map(|rule| nft_rule::decode(&rule.nested(), family, &mut sets)).collect();
         let chains = vec![Arc::new(Chain { table, name, rules })];
-        World { bases: base.into_iter().collect(), chains, sets: sets.clone() }.exercise(family);
+        World { bases: base.into_iter().collect(), chains, sets: sets.clone(), jumps: 0 }.exercise(family);
     }
 });
