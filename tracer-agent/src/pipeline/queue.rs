@@ -66,6 +66,8 @@ struct Share {
     lanes: HashMap<LaneKey, Lane>,
     turns: TokenBucket,
     storm: Storm,
+    /// Whether its own client has had more failures than there was room for, since the last sweep.
+    is_overrun: bool,
     stormy_until: Instant,
 }
 
@@ -123,8 +125,13 @@ impl FairQueue {
             key.1 = None;
         }
         let storm = Storm { example: attempt.clone(), is_members: key.1.is_some(), handshakes: 0, others: 0 };
-        let fresh =
-            || Share { lanes: HashMap::new(), turns: TokenBucket::new(TURNS), storm, stormy_until: now };
+        let fresh = || Share {
+            lanes: HashMap::new(),
+            turns: TokenBucket::new(TURNS),
+            storm,
+            is_overrun: false,
+            stormy_until: now,
+        };
         self.next_sweep.get_or_insert(now + SWEEP);
         (self.shares.entry(key).or_insert_with(fresh), delay)
     }
@@ -201,11 +208,12 @@ impl FairQueue {
         }
         let mut storms = Vec::new();
         for Unreported { origin, client, handshakes, others } in unreported() {
-            if let Some(Share { storm, .. }) =
+            if let Some(Share { storm, is_overrun, .. }) =
                 self.shares.get_mut(&(origin.clone(), client, ShareClass::Failure))
             {
                 storm.handshakes = storm.handshakes.saturating_add(handshakes);
                 storm.others = storm.others.saturating_add(others);
+                *is_overrun = true;
             } else if let Some((_, share)) = self.shares.iter().find(|((of, ..), _)| *of == origin) {
                 let example = share.storm.example.clone();
                 storms.push(Storm { example, is_members: false, handshakes, others });
@@ -237,6 +245,7 @@ impl Share {
         if self.lanes.len() >= MAX_KINDS && !self.lanes.contains_key(&kind) {
             self.lanes.retain(|_, lane| !lane.waiting.is_empty() || lane.due > now);
             if self.lanes.len() >= MAX_KINDS {
+                self.is_overrun = true;
                 return self.storm.add(&seen);
             }
         }
@@ -253,8 +262,7 @@ impl Share {
     }
 
     fn sweep(&mut self, now: Instant) -> Option<Storm> {
-        let is_stormy = |storm: &Storm| storm.handshakes > 0 || storm.others > 0;
-        if is_stormy(&self.storm) {
+        if std::mem::take(&mut self.is_overrun) {
             self.stormy_until = now + CALM;
         }
         // In a storm the queue never empties, and its evidence is overwritten while it waits.
@@ -263,7 +271,7 @@ impl Share {
             overdue.flat_map(|lane| lane.take(now)).for_each(|seen| self.storm.add(&seen));
         }
         self.lanes.retain(|_, lane| !lane.waiting.is_empty() || now < lane.due + LINGER);
-        let storm = is_stormy(&self.storm).then(|| self.storm.clone());
+        let storm = (self.storm.handshakes > 0 || self.storm.others > 0).then(|| self.storm.clone());
         (self.storm.handshakes, self.storm.others) = (0, 0);
         storm
     }

@@ -141,6 +141,7 @@ fn what_has_waited_too_long_is_given_up_whole_and_can_be_counted() {
     let overdue = queue.take_overdue(start + PATIENCE);
     assert_eq!(overdue.len(), 2);
     overdue.iter().for_each(|seen| queue.count(start + PATIENCE, seen, false));
-    assert_eq!(counts(&mut queue, start + PATIENCE), [1]);
+    // That is no storm of the pod's own making, so its other failures keep their place.
     assert_eq!(queue.sweep(start + PATIENCE, Vec::new)[0].handshakes, 2);
+    assert_eq!(counts(&mut queue, start + PATIENCE), [1]);
 }
