@@ -13,8 +13,8 @@ use crate::{cargo, setup};
 
 /// Unlike RUSTFLAGS, this reaches only the last link: procedural macros cannot be static.
 const STATIC: &[&str] = &["--", "-Ctarget-feature=+crt-static"];
-/// Nearly all of the binary becomes resident memory. Only rustc's linker for x86-64 knows this.
-const COMPACT: &str = "-Clink-args=-Wl,--icf=all";
+/// Much of the binary becomes resident memory. Only rustc's linker for x86-64 knows these.
+const COMPACT: &str = "-Clink-args=-Wl,--icf=all,-z,pack-relative-relocs";
 
 #[derive(Clone, Copy)]
 pub enum Program {
