@@ -12,26 +12,28 @@ use crate::{Host, procfs};
 /// Where a task in a frozen cgroup sleeps. Its state does not tell it from any other sleeper.
 const FREEZERS: [&str; 3] = ["do_freezer_trap", "get_signal", "__refrigerator"];
 
-/// The last walk through /proc: when it began, and the daemons that it found.
-pub type Search = Option<(Instant, Vec<u32>)>;
+/// The last look at every process: when it began, and those that were no daemon.
+pub type Search = Option<(Instant, HashSet<u32>)>;
 
 impl Host {
     /// Those that run in the node's network namespace, oldest first, by their full names.
-    /// One that started within `lag` may be missing, unless another has ended.
+    /// An older process that has turned into one within `lag` may be missing.
     pub fn daemons(&self, signatures: &[&Signature], lag: Duration) -> Vec<Daemon> {
         let daemon = |pid| {
-            let stat = Stat::read(pid).filter(|_| procfs::netns(pid) == Some(self.node()))?;
+            let stat = Stat::read(pid)?;
             let command = signatures.iter().find_map(|it| it.process(&stat.command))?.to_owned();
             Some(Daemon { command, pid, stopped: matches!(stat.state, 'T' | 't') || is_frozen(pid) })
         };
         let mut search = self.daemons.lock();
         let recent = search.as_ref().filter(|(began, _)| began.elapsed() < lag);
-        if let Some(all) = recent.and_then(|(_, pids)| pids.iter().copied().map(daemon).collect()) {
-            return all;
+        let (began, pids) = (Instant::now(), procfs::pids());
+        let pids = Vec::from_iter(pids.filter(|pid| recent.is_none_or(|(_, others)| !others.contains(pid))));
+        let on_node = pids.iter().copied().filter(|pid| procfs::netns(*pid) == Some(self.node()));
+        let all: Vec<_> = process::oldest_first(on_node).filter_map(daemon).collect();
+        if recent.is_none() {
+            *search =
+                Some((began, pids.into_iter().filter(|pid| all.iter().all(|it| it.pid != *pid)).collect()));
         }
-        let began = Instant::now();
-        let all: Vec<_> = process::oldest_first(process::pids_in(self.node())).filter_map(daemon).collect();
-        *search = Some((began, all.iter().map(|it| it.pid).collect()));
         all
     }
 }

@@ -21,7 +21,7 @@ use crate::peers::Peers;
 use crate::prelude::*;
 
 const MAX_UNSERVED: usize = 21;
-/// A daemon that started this shortly before a failure was hardly at work by then.
+/// For a failure, each process is looked at again only this often. New ones always are.
 const DAEMON_LAG: Duration = Duration::from_secs(2);
 
 pub struct Sources {

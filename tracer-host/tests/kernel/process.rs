@@ -56,9 +56,8 @@ fn sees_this_nodes_daemons_and_whether_they_are_stopped() {
         "kill -STOP {pid}; timeout 30 sh -c 'until grep -q stopped /proc/{pid}/status; do :; done'"
     ));
     assert_eq!(daemons(), [("kube-network-policies".into(), pid, true)]);
-    drop(daemon);
     let next = node.spawn("", &program);
-    assert_eq!(daemons(), [("kube-network-policies".into(), next.pid(), false)]);
+    assert_eq!(daemons()[1], ("kube-network-policies".into(), next.pid(), false));
 }
 
 #[test]

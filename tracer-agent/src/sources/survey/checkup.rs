@@ -12,7 +12,7 @@ use crate::node::LocalNode;
 use crate::peers::Peers;
 use crate::prelude::*;
 
-/// A daemon that started within `lag` may be missing.
+/// A process that has turned into a daemon within `lag` may be missing.
 pub fn describe(node: &LocalNode, sources: Vec<Source>, probes: bool, lag: Duration) -> NodeState {
     let netns = node.host.node();
     let unreadable = |error: tracer_rules::Error| Inventory {
