@@ -27,6 +27,8 @@ fn a_peer_of_another_protocol_is_one_blind_spot_in_every_command() -> Result<()>
     until("the other release's port", 10, || far.run(&format!("ss -Htln sport = :{PORT} | grep .")))?;
     let to = format!("{}:{PORT}", NODE2.address().v4);
     s.insert_rule(NODE2, "iptables -t nat", &format!("PREROUTING -p tcp --dport 9477 -j DNAT --to {to}"))?;
+    // A connection that it has kept would get round that rule.
+    s.use_agent(NODE1, &tracer_binary()?, "")?;
     let ours = s.on(NODE1, "tracer --version")?;
 
     for (first_frame, theirs) in [
