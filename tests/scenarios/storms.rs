@@ -72,7 +72,7 @@ fn a_forged_storm_is_its_senders_and_is_counted_exactly() -> Result<()> {
 /// Far more kinds of failure than the agent's share of a core can diagnose.
 #[test]
 #[ignore = "needs root"]
-fn an_outage_of_many_pods_is_counted_exactly_and_each_cause_is_named() -> Result<()> {
+fn long_an_outage_of_many_pods_is_counted_exactly_and_each_cause_is_named() -> Result<()> {
     let s = Scenario::empty()?;
     let mut outage = Outage::start(&s, 30)?;
     let tail = outage.tail()?;

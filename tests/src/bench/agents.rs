@@ -1,13 +1,14 @@
 //! The streams of one `tail` of many agents, and their API calls when a Service is broken for them all.
 
 use std::collections::BTreeSet;
+use std::thread::sleep;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
 
 use super::Plan;
 use super::table::Line;
-use crate::cluster::crowd::{BROKEN_SERVICE, Crowd, Member};
+use crate::cluster::crowd::{BROKEN_SERVICE, Crowd, IDLE_CONNECTIONS, Member};
 use crate::scenario::Tail;
 use crate::wait;
 
@@ -41,6 +42,7 @@ pub fn measure(plan: &Plan) -> Result<Vec<Line>> {
     let tail = Tail::start(&root.host, "")?;
     tail.await_coverage(&format!("watching {count} of {count} nodes"))?;
     let opening = began.elapsed().as_secs_f64();
+    sleep(IDLE_CONNECTIONS);
     let streams = crowd.members.iter().map(Member::streams).collect::<Result<Vec<_>>>()?;
     let (all, most) = (streams.iter().sum::<usize>(), streams.into_iter().max().unwrap_or(0));
     let is_bounded = all < count && most <= FAN_OUT;

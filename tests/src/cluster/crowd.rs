@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde_json::json;
@@ -15,6 +16,8 @@ use crate::process::Process;
 
 /// A Service whose selector matches no pod, once [`Crowd::break_service`] has made it.
 pub const BROKEN_SERVICE: &str = "10.43.9.9";
+/// An agent closes the connections that it kept for another question within this time.
+pub const IDLE_CONNECTIONS: Duration = Duration::from_secs(7);
 
 pub struct Crowd {
     pub api: Api,

@@ -11,7 +11,7 @@ const SAVED_UP: Duration = Duration::from_secs(3);
 /// A costly question, say, is made up for within this time.
 const LONGEST_DEBT: Duration = Duration::from_secs(3);
 /// These are allowed whatever else takes the time, so that each cause is still named.
-const LEAST_DIAGNOSES: Rate = Rate { interval: Duration::from_millis(200), burst: 50 };
+const LEAST_DIAGNOSES: Rate = Rate { interval: Duration::from_millis(250), burst: 50 };
 
 pub struct Budget {
     time: TokenBucket,
@@ -70,7 +70,7 @@ mod tests {
     #[test]
     fn diagnoses_get_what_other_work_leaves_of_the_cap_and_never_less_than_the_least() {
         let each_second = [0, 50, 500].map(|millis| diagnoses_beside(Duration::from_millis(millis)) / 60);
-        assert_eq!(each_second, [45, 20, 5]);
+        assert_eq!(each_second, [45, 20, 4]);
     }
 
     #[test]

@@ -127,6 +127,10 @@ impl Reporter {
             }
         }
         lines.into_iter().filter(|line| line.count > 0).for_each(|line| self.lines.add(line));
+        // Another node's word of the same connection may still get a turn.
+        for seen in rest.iter_mut().filter(|seen| !seen.is_early_notice()) {
+            seen.failure.count = self.dedup.lock().add(Instant::now(), seen, Severity::Error);
+        }
         rest
     }
 
