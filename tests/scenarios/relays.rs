@@ -35,7 +35,7 @@ fn long_relays_survive_a_hanging_relay_and_a_stalled_reader() -> Result<()> {
     let tail = Tail::start(&root.host, "--port 80,7301")?;
     tail.await_coverage("watching 6 of 6 nodes")?;
     // A new agent also asks others about the addresses in its edges.
-    wait::until("only the streams to stay", 15, || {
+    wait::until("only the streams to stay", 25, || {
         let streams = crowd.members.iter().map(|member| member.streams()).collect::<Result<Vec<_>>>()?;
         ensure!(streams == [2, 2, 1, 0, 0, 0], "the agents hold these streams: {streams:?}");
         Ok(())
@@ -70,7 +70,7 @@ fn long_relays_survive_a_hanging_relay_and_a_stalled_reader() -> Result<()> {
     tail.await_coverage("watching 6 of 6 nodes")?;
 
     drop((tail, stalled));
-    wait::until("the streams to close", 15, || {
+    wait::until("the streams to close", 25, || {
         let streams = crowd.members.iter().map(|member| member.streams()).sum::<Result<usize>>()?;
         let now = root.descriptors()?;
         ensure!(

@@ -7,7 +7,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use serde_json::{Value, json};
+use serde_json::json;
 use socket2::{Domain, Socket, Type};
 
 use super::idle::SETTLING;
@@ -98,22 +98,16 @@ impl<'a> Outage<'a> {
     /// Waits until `tail` has counted each call so far, and holds each of its causes to the Service's.
     /// Gives how many of them got no cause.
     pub fn await_all(&self, tail: &Tail) -> Result<u64> {
-        let total = |lines: &[Value]| lines.iter().filter_map(|it| it["count"].as_u64()).sum::<u64>();
-        let errors = wait::until("each failure in `tracer tail`", 40, || {
+        let total = |lines: &[serde_json::Value]| lines.iter().filter_map(|it| it["count"].as_u64()).sum();
+        let lines = wait::until("each failure in `tracer tail`", 40, || {
             sleep(Duration::from_millis(500));
-            let (errors, others): (Vec<_>, Vec<_>) =
-                tail.lines().into_iter().partition(|it| it["severity"] == "error");
-            // A connection that had this warning counts again if its cause is found after all.
-            let unknown = Vec::from_iter(others.into_iter().filter(|it| it["code"] == "cause-unknown"));
-            let (least, most) = (total(&errors), total(&errors) + total(&unknown));
-            ensure!(
-                (least..=most).contains(&(self.made as u64)),
-                "it has {least} to {most} of {}",
-                self.made
-            );
-            Ok(errors)
+            let lines = tail.lines();
+            ensure!(total(&lines) == self.made as u64, "it has {} of {}", total(&lines), self.made);
+            Ok(lines)
         })?;
-        let named = Vec::from_iter(errors.into_iter().filter(|it| it["code"] != "failure-storm"));
+        let has_no_cause =
+            |line: &serde_json::Value| line["code"] == "failure-storm" || line["code"] == "cause-unknown";
+        let (counted, named): (Vec<_>, Vec<_>) = lines.into_iter().partition(has_no_cause);
         let mut causes = BTreeMap::<_, Vec<_>>::new();
         named.iter().for_each(|it| causes.entry(it["service"]["name"].as_str()).or_default().push(it));
         for (name, _, code) in &self.services {
@@ -123,11 +117,11 @@ impl<'a> Outage<'a> {
             ensure!(wrong.is_none(), "the cause for {name} is {code}, and not {wrong:?}");
         }
         ensure!(causes.is_empty(), "these lines are of no Service: {causes:?}");
-        Ok(self.made as u64 - total(&named))
+        Ok(total(&counted))
     }
 
     pub fn tail(&self) -> Result<Tail<'a>> {
-        Tail::start(self.s.cluster().host(NODE1), &format!("--all -n {}", self.s.namespace))
+        Tail::start(self.s.cluster().host(NODE1), &format!("-n {}", self.s.namespace))
     }
 }
 
