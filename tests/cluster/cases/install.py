@@ -52,6 +52,7 @@ def doctor_says_why_an_agent_cannot_start(t: Lab) -> Steps:
         ends = {
             pod["spec"]["nodeName"]: [each["lastState"] for each in pod["status"].get("containerStatuses", [])]
             for pod in pods
+            if "nodeName" in pod["spec"]
         }
         return [node for node, last in ends.items() if "invalid value" in json.dumps(last)]
 
