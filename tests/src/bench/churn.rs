@@ -10,7 +10,6 @@ use super::objects::populate;
 use super::table::Line;
 use crate::addresses::FABRIC;
 use crate::cluster::crowd::Crowd;
-use crate::host::KUBECONFIG;
 use crate::wait;
 
 const SERVICES: usize = 2000;
@@ -22,8 +21,7 @@ pub fn measure(plan: &Plan) -> Result<Vec<Line>> {
     let mut crowd = Crowd::start()?;
     crowd.grow(1)?;
     populate(&crowd, &format!("fill 0 {SERVICES}"))?;
-    let flags = "--proxy-mode=nftables --conntrack-max-per-core=0 --oom-score-adj=0";
-    crowd.members[0].host.spawn("kube-proxy", &format!("kube-proxy --kubeconfig={KUBECONFIG} {flags}"))?;
+    crowd.members[0].start_proxy()?;
     wait::until("kube-proxy's rules", 120, || {
         sleep(Duration::from_secs(1));
         let services = crowd.members[0].host.run("nft list map ip kube-proxy service-ips")?;

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use super::Plan;
 use super::table::Line;
 use crate::cluster::crowd::Crowd;
-use crate::host::{Daemon, Host, KUBECONFIG};
+use crate::host::{Daemon, Host};
 use crate::wait;
 
 const POPULATE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/cluster/scale/populate.py");
@@ -100,10 +100,7 @@ pub fn populate(crowd: &Crowd, arguments: &str) -> Result<()> {
 fn start(crowd: &mut Crowd, binary: &Path) -> Result<Start> {
     let before = traffic(crowd)?;
     crowd.start_agent(AGENT, binary, "")?;
-    let flags = "--proxy-mode=nftables --conntrack-max-per-core=0 --oom-score-adj=0";
-    let proxy = crowd.members[PROXY]
-        .host
-        .spawn("kube-proxy", &format!("kube-proxy --kubeconfig={KUBECONFIG} {flags}"))?;
+    let proxy = crowd.members[PROXY].start_proxy()?;
     for watch in ["service config", "endpoint slice config"] {
         proxy.await_output(&format!("\"Caches are synced\" controller=\"{watch}\""), 120)?;
     }

@@ -11,7 +11,7 @@ use super::agents::{MANIFEST, await_agent};
 use super::api::{self, Api, text};
 use super::{control_plane, network};
 use crate::addresses::{FABRIC, Machine};
-use crate::host::{Daemon, Host};
+use crate::host::{Daemon, Host, KUBECONFIG};
 use crate::process::Process;
 
 /// A Service whose selector matches no pod, once [`Crowd::break_service`] has made it.
@@ -142,6 +142,12 @@ impl Member {
 
     pub fn await_agent(&self) -> Result<()> {
         await_agent(&self.host, self.agent()?)
+    }
+
+    /// Starts kube-proxy in nftables mode, and does not wait for it.
+    pub fn start_proxy(&self) -> Result<Daemon> {
+        let flags = "--proxy-mode=nftables --conntrack-max-per-core=0 --oom-score-adj=0";
+        self.host.spawn("kube-proxy", &format!("kube-proxy --kubeconfig={KUBECONFIG} {flags}"))
     }
 
     /// `signal` is like `STOP`.
