@@ -3,7 +3,6 @@
 use anyhow::Error;
 use tracer_evidence::names;
 use tracer_evidence::packet::Sender;
-use tracer_host::Host;
 
 use super::LocalNode;
 use crate::prelude::*;
@@ -15,7 +14,7 @@ const POD_POLL: Duration = Duration::from_millis(100);
 /// It blocks.
 pub fn locate(node: &LocalNode, who: &Who) -> Result<Lookup<Place>> {
     let topology = node.topology();
-    let finder = Finder { node, host: &node.host, topology: &topology };
+    let finder = Finder { node, topology: &topology };
     let sandbox = |is_it: &dyn Fn(&Sandbox) -> bool| topology.sandboxes.iter().find(|sandbox| is_it(sandbox));
     let place = match who {
         Who::Node => sandbox(&|sandbox| sandbox.is_node).map(|sandbox| finder.in_sandbox(sandbox)),
@@ -134,7 +133,6 @@ fn has_own_network(pod: &Pod) -> bool {
 
 struct Finder<'a> {
     node: &'a LocalNode,
-    host: &'a Host,
     topology: &'a Topology,
 }
 
@@ -146,7 +144,7 @@ impl Finder<'_> {
     /// With no walk through /proc, if the container has been found before and still runs.
     fn as_before(&self, pod: &Pod, container: Option<&str>) -> Option<Place> {
         let process =
-            self.node.containers.oldest(self.host, pod, container.unwrap_or(&pod.default_container))?;
+            self.node.containers.oldest(&self.node.host, pod, container.unwrap_or(&pod.default_container))?;
         let sandbox = self.topology.sandboxes.iter().find(|sandbox| sandbox.netns == process.netns)?;
         (sandbox.is_node == pod.host_network).then(|| self.place(sandbox, Some(pod), Some(process)))
     }
@@ -155,7 +153,7 @@ impl Finder<'_> {
         if let Some(place) = self.as_before(pod, container) {
             return Some(place);
         }
-        let processes = self.host.pod_processes(&pod.uid);
+        let processes = self.node.host.pod_processes(&pod.uid);
         let mut sandboxes = self.topology.sandboxes.iter();
         // gVisor's oldest process, which serves its files, has an empty namespace of its own.
         let with_own_stack = sandboxes.clone().find(|sandbox| {
@@ -164,14 +162,14 @@ impl Finder<'_> {
         let sandbox = match processes.first() {
             _ if with_own_stack.is_some() => with_own_stack,
             _ if pod.host_network => sandboxes.find(|sandbox| sandbox.is_node),
-            Some(process) if process.netns != self.host.node() => {
+            Some(process) if process.netns != self.node.host.node() => {
                 sandboxes.find(|sandbox| sandbox.netns == process.netns)
             }
             _ => sandboxes.find(|sandbox| {
                 !sandbox.is_node && pod.addresses.iter().any(|own| sandbox.addresses.contains(own))
             }),
         }?;
-        let processes = if pod.host_network { processes } else { self.host.processes(sandbox.netns) };
+        let processes = if pod.host_network { processes } else { self.node.host.processes(sandbox.netns) };
         Some(self.in_pod(sandbox, pod, processes, container))
     }
 
@@ -197,7 +195,7 @@ impl Finder<'_> {
     fn in_sandbox(&self, sandbox: &Sandbox) -> Place {
         if sandbox.is_node {
             // The node's files are those of its init, not those of the agent's container.
-            let init = self.host.process(1).filter(|init| init.netns == sandbox.netns);
+            let init = self.node.host.process(1).filter(|init| init.netns == sandbox.netns);
             let actor = ProbeIdentity::root(sandbox.netns, init.map(|init| init.pid));
             return Place { actor, ..self.place(sandbox, None, None) };
         }
@@ -206,7 +204,7 @@ impl Finder<'_> {
         if let Some(place) = known.and_then(|pod| self.as_before(&pod, None)) {
             return place;
         }
-        let processes = self.host.processes(sandbox.netns);
+        let processes = self.node.host.processes(sandbox.netns);
         let candidate = |is_it: &dyn Fn(&Pod) -> bool| self.pod(|pod| has_own_network(pod) && is_it(pod));
         let by_uid =
             candidate(&|pod| processes.iter().any(|process| process.pod_uid.as_ref() == Some(&pod.uid)));

@@ -65,7 +65,7 @@ impl Reporter {
                 self.diagnoses.lock().cell(Instant::now(), seen.path(), conditions.clone(), attempt.at);
             let is_new = cell.get().is_none();
             made += usize::from(is_new);
-            let is_affordable = cell.get().is_some() || made <= MAX_DIAGNOSES;
+            let is_affordable = !is_new || made <= MAX_DIAGNOSES;
             let diagnosis =
                 if is_affordable { self.shared_diagnosis(&cell, &seen, &site).await } else { None };
             let Some(diagnosis) = &diagnosis else {

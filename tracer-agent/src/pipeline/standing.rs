@@ -33,18 +33,18 @@ pub struct StandingDiagnoses {
 
 impl StandingDiagnoses {
     pub fn add(&mut self, now: Instant, seen: &Observation, conditions: Conditions, event: &Event) {
-        let (path, (code, key, quote)) = (seen.path(), event.fault());
-        let words =
-            key.iter().map(String::as_str).filter(|part| *part != event.src).chain([code]).chain(quote);
-        let backend = event.parties.backend_pod.as_ref().map(ToString::to_string);
-        let cause = (path.destination(), words.map(str::to_owned).chain(backend).collect());
         // That is no answer, and the last one may hold still.
         if event.is(cause_unknown::CODE) {
             return;
         }
+        let (path, (code, key, quote)) = (seen.path(), event.fault());
         if self.by_path.len() >= MAX_STANDING && !self.by_path.contains_key(&path) {
             return;
         }
+        let words =
+            key.iter().map(String::as_str).filter(|part| *part != event.src).chain([code]).chain(quote);
+        let backend = event.parties.backend_pod.as_ref().map(ToString::to_string);
+        let cause = (path.destination(), words.map(str::to_owned).chain(backend).collect());
         self.found.insert(Cause::clone(&cause), now);
         let all = self.by_path.entry(path).or_default();
         // Any that could stand for the same failures is outdated.
