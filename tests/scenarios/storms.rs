@@ -1,5 +1,6 @@
 //! More failures than the agent can report: it counts them, and hides no other pod's.
 
+use std::collections::HashSet;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::thread::sleep;
 use std::time::Duration;
@@ -116,7 +117,32 @@ fn each_syn_of_a_scan_counts_and_no_call_that_works_does() -> Result<()> {
     tail.await_code("firewall-rule").map(drop)
 }
 
-/// The kernel sends each SYN again after a second, and most of those enter with no record.
+/// No interface sees those enter.
+#[test]
+#[ignore = "needs root"]
+fn each_syn_of_the_nodes_own_scan_counts() -> Result<()> {
+    let binary = tracer_binary()?;
+    let mut rig = Rig::start()?;
+    rig.host().run(&format!(
+        "ip route add {0} dev lo; nft 'table ip own {{ chain out {{ type filter hook output priority raw; ip daddr {0} drop; }}; }}'",
+        FORBIDDEN[0]
+    ))?;
+    rig.start_agent(&binary)?;
+    let tail = Tail::start(rig.host(), "")?;
+    let targets = &flood::spread_over(&FORBIDDEN[..1])[..20];
+    for target in targets {
+        let refused = rig.on_node(|| Ok(Flood::syns(&[*target])?.send()))?;
+        ensure!(refused.is_err(), "the rule let a SYN pass");
+    }
+    wait::until("each SYN in `tracer tail`", 20, || {
+        let ports = tail.lines().iter().map(|it| it["flow"]["server"].to_string()).collect::<HashSet<_>>();
+        ensure!(ports.len() == targets.len(), "it has {ports:?}");
+        Ok(())
+    })
+}
+
+/// The kernel sends each SYN again after a second, and most of those enter with no record. Connections to different
+/// servers may share a port.
 #[test]
 #[ignore = "needs root"]
 fn a_storm_of_connections_counts_each_once() -> Result<()> {
@@ -125,8 +151,8 @@ fn a_storm_of_connections_counts_each_once() -> Result<()> {
     let mut rig = Rig::start()?;
     rig.start_agent(&binary)?;
     let tail = Tail::start(rig.host(), "")?;
-    let target = SocketAddrV4::new(FORBIDDEN[0], 7303);
-    let dial = |_| {
+    let dial = |number: usize| {
+        let target = SocketAddrV4::new(FORBIDDEN[number % 2], 7303 + number as u16 % 5);
         let socket = Socket::new(Domain::IPV4, Type::STREAM.nonblocking(), None)?;
         ensure!(socket.connect(&target.into()).is_err(), "{target} took a connection");
         Ok(socket)

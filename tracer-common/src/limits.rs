@@ -31,7 +31,7 @@ pub const FOLD_NANOS: u64 = 1_000_000_000;
 pub const TOLD_CONNECTIONS: u32 = 50;
 pub const TOLD_DATAGRAMS: u32 = 10;
 /// Clients beyond the uplinks that can have a budget of their own at one time.
-pub const REMOTE_CLIENTS: u32 = 256;
+pub const REMOTE_CLIENTS: u32 = 1024;
 /// A pod's new failures a second, on its own node and on each other.
 pub const CLIENT_FAILURES: u32 = 50;
 /// So many of those are paid from [`Budget::Quiet`].

@@ -7,31 +7,21 @@ use tracer_common::limits::{STRAY_SLOT, SUCCESS_HANDICAP_NANOS, WAYS, WIDE_SLOTS
 use tracer_common::packet::{Flow, TCP, place, segment};
 use tracer_common::tables::{Handshake, Ports, ending};
 
-use crate::fast_path::seconds;
-use crate::kernel::{layout, mix};
+use crate::kernel::layout;
 use crate::maps::{HANDSHAKE_PORTS, HANDSHAKES, element};
 use crate::work::Work;
-use crate::{sender, words};
+use crate::{counted, sender, sockets, words};
 
 const SHORTCUT_COUNT: u32 = 32768;
-/// Where a tag has the second in which it was written.
-const TIME_BITS: u32 = 0xff;
 /// Two things that happen to a flow within this time happened to one packet.
 pub const MOMENT_NANOS: u64 = 100_000_000;
 /// How far past the SYN's number an answer may acknowledge, since Fast Open puts data in the SYN.
 const SYN_DATA: u32 = 1500;
 
-/// One for each client address and port, before and after NAT. All slots share them, so each is only a hint.
+/// The index of the newest attempt of each client address and port, before and after NAT, for packets that do
+/// not show their origin. All slots share them, so each hit is checked.
 #[map]
-static SHORTCUTS: Array<Shortcut> = Array::with_max_entries(SHORTCUT_COUNT, 0);
-
-#[repr(C)]
-struct Shortcut {
-    /// The newest attempt, for packets that do not show their origin. Each hit is checked.
-    index: u32,
-    /// The tag of the last connection that was counted as failed. Its entry may be gone by the time it retries.
-    counted: u32,
-}
+static SHORTCUTS: Array<u32> = Array::with_max_entries(SHORTCUT_COUNT, 0);
 
 type Found = Option<&'static mut Handshake>;
 
@@ -41,13 +31,13 @@ fn first_way(flow: &Flow, slot: u32) -> u32 {
 }
 
 #[inline(always)]
-fn shortcut(flow: &Flow) -> Option<&'static mut Shortcut> {
+fn shortcut(flow: &Flow) -> Option<&'static mut u32> {
     element(&SHORTCUTS, hash::of_client(layout!(hash_seed), flow) as u32 % SHORTCUT_COUNT)
 }
 
 #[inline(never)]
 fn by_shortcut(flow: &Flow) -> Found {
-    element(&HANDSHAKES, shortcut(flow)?.index)
+    element(&HANDSHAKES, *shortcut(flow)?)
 }
 
 #[inline(never)]
@@ -93,7 +83,8 @@ pub fn continued(work: &Work) -> Found {
     let same_client = entry.first.same_client(flow) || entry.last.same_client(flow);
     let same_packet = if flow.protocol == TCP {
         // No NAT has met a SYN that is seen for the first time. A scanner's all have one port and one number.
-        let is_first_seen = sighting.place == place::ENTERED || work.is_unrecorded != 0;
+        let is_first_seen =
+            sighting.place == place::ENTERED || work.is_unrecorded != 0 || sockets::is_raw(work.socket);
         entry.sequence == sighting.sequence && (!is_first_seen || entry.last.same(flow))
     } else {
         let just_sent = sighting.at.wrapping_sub(entry.started) < MOMENT_NANOS;
@@ -123,8 +114,8 @@ pub fn begin(work: &Work, slot: u32) -> Found {
     entry.entry_ifindex = work.source_ifindex * work.is_unrecorded;
     list_ports(entry);
     sender::identify(work, &mut entry.sender);
-    shortcut(flow)?.index = index;
-    if is_counted(flow, entry.sequence) {
+    *shortcut(flow)? = index;
+    if counted::contains(flow, entry.sequence) {
         (entry.ending, entry.reported) = (ending::UNANSWERED, 1 << ending::UNANSWERED);
     }
     Some(entry)
@@ -154,42 +145,13 @@ fn vacancy(flow: &Flow, slot: u32) -> u32 {
     start + least as u32 % WAYS
 }
 
-/// A scanner may keep its port and its sequence number, so the server is part of it.
-#[inline(always)]
-fn tag(flow: &Flow, sequence: u32) -> u32 {
-    let key = mix(u64::from(sequence) << 16 | u64::from(flow.server_port), flow.server[0]);
-    mix(key, flow.server[1]) as u32 & !TIME_BITS | (TIME_BITS + 1)
-}
-
-#[inline(never)]
-pub fn is_counted(flow: &Flow, sequence: u32) -> bool {
-    flow.protocol == TCP
-        && shortcut(flow).is_some_and(|shortcut| shortcut.counted & !TIME_BITS == tag(flow, sequence))
-}
-
-/// Tags the connection as counted, and says whether it had not been.
-#[inline(never)]
-pub fn count_once(flow: &Flow, sequence: u32, now: u64) -> bool {
-    let Some(shortcut) = shortcut(flow) else { return true };
-    let (tag, earlier) = (tag(flow, sequence), shortcut.counted & !TIME_BITS);
-    shortcut.counted = tag | seconds(now) & TIME_BITS;
-    earlier != tag
-}
-
-/// Whether this flow's place has had a tag within that many seconds: its own, or another that may have replaced it.
-#[inline(never)]
-pub fn may_be_counted(flow: &Flow, now: u64, within: u32) -> bool {
-    shortcut(flow)
-        .is_some_and(|it| it.counted != 0 && seconds(now).wrapping_sub(it.counted) & TIME_BITS <= within)
-}
-
 /// Records what NAT made of the attempt's flow.
 #[inline(never)]
 pub fn translate(entry: &mut Handshake, last: &Flow) {
     entry.last = *last;
     list_ports(entry);
     if let Some(shortcut) = shortcut(last) {
-        shortcut.index = entry.index;
+        *shortcut = entry.index;
     }
 }
 

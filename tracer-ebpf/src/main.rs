@@ -11,6 +11,7 @@ mod budgets;
 mod closings;
 mod connects;
 mod conntrack;
+mod counted;
 mod direction;
 mod dns;
 mod drops;

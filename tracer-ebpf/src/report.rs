@@ -10,7 +10,7 @@ use crate::budgets::{afford, afford_failure};
 use crate::kernel::{add, layout, mix};
 use crate::maps::{ACCOUNTS, FAILURES, FOLDS, element};
 use crate::work::{Work, fate};
-use crate::{handshakes, sender, words};
+use crate::{counted, sender, words};
 
 /// Reports that an attempt failed in this way, unless that is no news. Only its first failure counts.
 #[inline(never)]
@@ -28,7 +28,7 @@ pub fn attempt(work: &mut Work, entry: &mut Handshake, failure: u8) {
     }
     describe(&mut work.event, entry);
     work.event.weight = (reported == 0).into();
-    handshakes::count_once(&work.event.first, work.event.steps.sequence, work.event.sighting.at);
+    counted::insert(&work.event.first, work.event.steps.sequence, work.event.sighting.at);
     // Nobody but its client makes an attempt, so the client pays even when the answer tells of it.
     fold(work, entry.slot);
 }
@@ -42,8 +42,7 @@ pub fn first_drop(work: &mut Work, entry: &mut Handshake) {
     describe_way(event, entry);
     (event.started, event.origin) = (event.sighting.at, work.source);
     event.ending = ending::DROPPED.into();
-    let is_new = handshakes::count_once(&event.first, event.sighting.sequence, event.sighting.at);
-    event.weight = (is_new || event.first.protocol != TCP).into();
+    event.weight = counted::insert(&event.first, event.sighting.sequence, event.sighting.at).into();
     fold(work, work.source);
 }
 
@@ -55,7 +54,7 @@ pub fn first_retry(work: &mut Work, entry: &Handshake) {
     (event.started, event.origin, event.steps.sequence) =
         (entry.started, work.source, event.sighting.sequence);
     (event.ending, event.weight) = (ending::UNANSWERED.into(), 1);
-    handshakes::count_once(&event.first, event.sighting.sequence, event.sighting.at);
+    counted::insert(&event.first, event.sighting.sequence, event.sighting.at);
     fold(work, work.source);
 }
 

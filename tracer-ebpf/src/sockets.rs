@@ -8,7 +8,7 @@ use tracer_common::tables::{Handshake, ending};
 use crate::closings::offset;
 use crate::kernel::{self, AF_INET, Socket, layout, read, volatile};
 use crate::work::{Program, Work};
-use crate::{closings, edges, handshakes, idle_closings, listeners, maps, meter, report, sender};
+use crate::{closings, counted, edges, handshakes, idle_closings, listeners, maps, meter, report, sender};
 
 // TCP's states and the error numbers are part of the kernel's ABI.
 const ESTABLISHED: u8 = 1;
@@ -30,6 +30,12 @@ const EHOSTUNREACH: u32 = 113;
 #[inline(always)]
 pub fn is_full(socket: Socket) -> bool {
     !matches!(socket.state(), TIME_WAIT | NEW_SYN_RECV)
+}
+
+/// Whether a program makes its own packets on it, given that it has sent a SYN. There may be no socket.
+#[inline(always)]
+pub fn is_raw(socket: Socket) -> bool {
+    socket.0 != 0 && socket.state() != SYN_SENT
 }
 
 #[inline(always)]
@@ -107,7 +113,7 @@ pub fn retransmitted(socket: Socket) {
     let is_counted = if is_own {
         reported != 0
     } else {
-        handshakes::is_counted(&work.event.first, work.event.sighting.sequence)
+        counted::contains(&work.event.first, work.event.sighting.sequence)
     };
     if reported == 0 && sequence == work.event.sighting.sequence {
         (entry.ending, entry.reported) = (ending::UNANSWERED, 1 << ending::UNANSWERED);
@@ -133,7 +139,7 @@ fn was_counted_before(work: &Work, least_timeouts: u8) -> bool {
     let age = 2 << timeouts.min(6);
     offset!(stall.known) != 0
         && timeouts >= least_timeouts
-        && handshakes::may_be_counted(&work.event.first, work.event.sighting.at, age)
+        && counted::may_contain(&work.event.first, work.event.sighting.sequence, work.event.sighting.at, age)
 }
 
 #[inline(always)]

@@ -43,7 +43,7 @@ pub struct Work {
     pub fate: u32,
     /// The slot that its failure was charged to.
     pub payer: u32,
-    /// Its client's account, if that was over its budget.
+    /// Its client's account, if it was counted there.
     pub client_account: u32,
     /// 1 for a SYN that entered with no record.
     pub is_unrecorded: u32,

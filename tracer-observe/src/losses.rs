@@ -8,7 +8,7 @@ use aya::Ebpf;
 use itertools::Itertools;
 use tracer_common::limits::{LONGEST_JIFFY_NANOS, SPELL_JIFFIES, STRAY_SLOT};
 use tracer_common::tables::{Account, ClientAccount};
-use tracer_evidence::packet::Origin;
+use tracer_evidence::packet::{Attempt, Failure, Origin};
 
 use crate::mapped::MappedArray;
 use crate::slots::SlotTable;
@@ -32,7 +32,7 @@ pub struct Unreported {
 pub enum Reason {
     #[strum(to_string = "from {0} were over its budget")]
     OverBudget(String),
-    #[strum(to_string = "from {0} were over their clients' budgets")]
+    #[strum(to_string = "from {0} were over its budget or their clients'")]
     OverClientsBudgets(String),
     #[strum(to_string = "from {0} found the ring buffer full")]
     RingFull(String),
@@ -84,7 +84,17 @@ impl Losses {
         (of_clients + sum(|it| it.over_budget), sum(|it| it.overflowed))
     }
 
-    pub fn add(&mut self, origin: Option<&Origin>, reason: Reason, others: u64, now: u64) {
+    /// The kernel has reported it, and the agent has no room for it.
+    pub fn add_unqueued(&mut self, failure: &Failure, now: u64) {
+        let (Attempt { origin, flow, .. }, count) = (&failure.attempt, failure.count);
+        let client = matches!(origin, Origin::Remote { .. }).then(|| flow.client.ip());
+        let handshakes = if client.is_some() && failure.is_of_handshake() { count } else { 0 };
+        let lost = Unreported { origin: origin.clone(), client, handshakes, others: count - handshakes };
+        self.unqueued += count;
+        self.note(Some(lost), Reason::QueueFull, count, now);
+    }
+
+    fn add(&mut self, origin: Option<&Origin>, reason: Reason, others: u64, now: u64) {
         let lost = origin.cloned().map(|origin| Unreported { origin, client: None, handshakes: 0, others });
         self.note(lost, reason, others, now);
     }

@@ -21,7 +21,7 @@ use crate::dns::Tap;
 use crate::edges::EdgeCounts;
 use crate::handshakes::{self, Handshakes};
 use crate::layout::{CONNTRACK_BTF, Kernel};
-use crate::losses::{Losses, Reason};
+use crate::losses::Losses;
 use crate::meter::Meter;
 use crate::programs::take_map;
 use crate::recent::{FailureRecord, Proof, RecentFailures, Reported};
@@ -175,13 +175,11 @@ impl State {
             // The other half of the queue is for real failures.
             return;
         }
-        if let Err(TrySendError::Full(Reported {
-            failure: Failure { attempt, count: count @ 1.., .. },
-            ..
-        })) = self.failures.try_send(Reported { failure, proof })
+        if let Err(TrySendError::Full(Reported { failure, .. })) =
+            self.failures.try_send(Reported { failure, proof })
+            && failure.count > 0
         {
-            self.losses.unqueued += count;
-            self.losses.add(Some(&attempt.origin), Reason::QueueFull, count, clock::monotonic());
+            self.losses.add_unqueued(&failure, clock::monotonic());
         }
     }
 }

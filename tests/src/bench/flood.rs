@@ -18,6 +18,9 @@ const LONGEST: Duration = Duration::from_secs(30);
 
 /// As long as a TCP header.
 type Payload = [u8; 20];
+const SEQUENCE: Range<usize> = 4..8;
+const FLAGS: usize = 13;
+const SYN: u8 = 2;
 
 struct Message {
     address: libc::sockaddr_in,
@@ -29,8 +32,9 @@ pub struct Flood {
     socket: Socket,
     headers: Vec<libc::mmsghdr>,
     /// What the headers point to.
-    _messages: Vec<Message>,
+    messages: Vec<Message>,
     next: usize,
+    rounds: u32,
 }
 
 // SAFETY: its pointers lead only into memory that it owns.
@@ -55,11 +59,11 @@ impl Flood {
         Ok(Self::new(socket, targets.iter().map(|&target| (Some(target), Payload::default()))))
     }
 
-    /// SYNs with no checksum, for targets that they never reach.
+    /// SYNs with no checksum, for targets that they never reach. Each round of them has one port and one sequence number.
     pub fn syns(targets: &[SocketAddrV4]) -> io::Result<Self> {
         let syn = |&target: &SocketAddrV4| {
             let [high, low] = target.port().to_be_bytes();
-            (Some(target), [0xa0, 0, high, low, 0, 0, 0, 1, 0, 0, 0, 0, 0x50, 0x02, 0xff, 0xff, 0, 0, 0, 0])
+            (Some(target), [0xa0, 0, high, low, 0, 0, 0, 1, 0, 0, 0, 0, 0x50, SYN, 0xff, 0xff, 0, 0, 0, 0])
         };
         Ok(Self::new(Socket::new(Domain::IPV4, Type::RAW, Some(Protocol::TCP))?, targets.iter().map(syn)))
     }
@@ -93,7 +97,7 @@ impl Flood {
             header
         };
         let mut messages: Vec<_> = packets.map(message).collect();
-        Self { socket, headers: messages.iter_mut().map(header).collect(), _messages: messages, next: 0 }
+        Self { socket, headers: messages.iter_mut().map(header).collect(), messages, next: 0, rounds: 0 }
     }
 
     /// Sends the next batch, and says how many packets it held.
@@ -104,6 +108,12 @@ impl Flood {
         let sent = unsafe { libc::sendmmsg(self.socket.as_raw_fd(), rest.as_mut_ptr(), count as _, 0) };
         let sent = usize::try_from(sent).map_err(|_| io::Error::last_os_error())?;
         self.next = (self.next + sent) % self.headers.len();
+        if self.next == 0 && self.messages[0].payload[FLAGS] == SYN {
+            // Otherwise the next round would be retries.
+            self.rounds += 1;
+            let sequence = self.rounds.to_le_bytes();
+            self.messages.iter_mut().for_each(|it| it.payload[SEQUENCE].copy_from_slice(&sequence));
+        }
         Ok(sent as u64)
     }
 

@@ -101,7 +101,10 @@ impl<'a> Outage<'a> {
         let total = |lines: &[serde_json::Value]| lines.iter().filter_map(|it| it["count"].as_u64()).sum();
         let lines = wait::until("each failure in `tracer tail`", 40, || {
             sleep(Duration::from_millis(500));
-            let lines = tail.lines();
+            // The servers' node must not count them again, as failures of no pod.
+            let mut lines = tail.lines();
+            lines
+                .retain(|it| it["src_pod"]["namespace"] == self.s.namespace || it["code"] == "failure-storm");
             ensure!(total(&lines) == self.made as u64, "it has {} of {}", total(&lines), self.made);
             Ok(lines)
         })?;
@@ -121,7 +124,7 @@ impl<'a> Outage<'a> {
     }
 
     pub fn tail(&self) -> Result<Tail<'a>> {
-        Tail::start(self.s.cluster().host(NODE1), &format!("-n {}", self.s.namespace))
+        Tail::start(self.s.cluster().host(NODE1), "")
     }
 }
 

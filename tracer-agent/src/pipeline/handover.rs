@@ -25,17 +25,18 @@ pub struct Handover {
 }
 
 impl Handover {
-    /// The other node that an attempt came from.
-    pub async fn clients_node(&self, attempt: &Attempt) -> Option<String> {
-        let Origin::Remote { .. } = attempt.origin else { return None };
-        other_node_at(&self.node, &self.gatherer, SocketAddr::new(attempt.flow.client.ip(), 0)).await
+    /// The other node that runs a client.
+    pub async fn node_of(&self, client: IpAddr) -> Option<String> {
+        other_node_at(&self.node, &self.gatherer, SocketAddr::new(client, 0)).await
     }
 
     /// Gives back the failures that this node must report itself.
     pub async fn hand_over(&self, batch: Batch) -> Batch {
         let hops = batch[0].handed_over.as_ref().map_or(0, |it| it.hops);
-        let Some(peer) = self.clients_node(&batch[0].failure.attempt).await.filter(|_| hops < MAX_HOPS)
-        else {
+        let Attempt { origin: Origin::Remote { .. }, flow, .. } = &batch[0].failure.attempt else {
+            return batch;
+        };
+        let Some(peer) = self.node_of(flow.client.ip()).await.filter(|_| hops < MAX_HOPS) else {
             return batch;
         };
         // A busy agent may be too slow to say so, and only it can tell its probes from real calls.

@@ -88,11 +88,12 @@ impl Intake {
                 let (reporter, overdue) = (Arc::clone(&self.reporter), queue.take_overdue(now));
                 shortcut.spawn(async move { reporter.report_as_before(overdue).await });
             }
-            let storms = queue.sweep(now, || {
+            let unreported = || {
                 self.reporter.diagnoses.lock().expire(now);
                 self.reporter.standing.lock().expire(now);
                 self.node.observer().map(Observer::unreported).unwrap_or_default()
-            });
+            };
+            let storms = queue.sweep(now, unreported, |client| self.is_member(client));
             storms.into_iter().for_each(|storm| self.storms.add(storm));
             next_pass = now + if is_spent { WHILE_SPENT } else { BETWEEN_PASSES };
             due = queue.next_due().map(|due| due.max(next_pass));
@@ -114,7 +115,10 @@ impl Intake {
     }
 
     fn is_from_another_node(&self, attempt: &Attempt) -> bool {
-        let cluster = self.node.cluster.as_ref().filter(|_| matches!(attempt.origin, Origin::Remote { .. }));
-        cluster.is_some_and(|cluster| cluster.may_be_member(attempt.flow.client.ip()))
+        matches!(attempt.origin, Origin::Remote { .. }) && self.is_member(attempt.flow.client.ip())
+    }
+
+    fn is_member(&self, client: IpAddr) -> bool {
+        self.node.cluster.as_ref().is_some_and(|cluster| cluster.may_be_member(client))
     }
 }

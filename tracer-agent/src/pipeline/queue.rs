@@ -75,8 +75,8 @@ struct Share {
 #[derive(Clone)]
 pub struct Storm {
     pub example: Attempt,
-    /// Whether they are all of the example's client, which runs on another node.
-    pub is_members: bool,
+    /// Set if they are all of one client, which runs on another node. The example may be another's.
+    pub member: Option<IpAddr>,
     pub handshakes: u64,
     pub others: u64,
 }
@@ -124,7 +124,7 @@ impl FairQueue {
         if self.shares.len() >= MAX_SHARES && !self.shares.contains_key(&key) {
             key.1 = None;
         }
-        let storm = Storm { example: attempt.clone(), is_members: key.1.is_some(), handshakes: 0, others: 0 };
+        let storm = Storm { example: attempt.clone(), member: key.1, handshakes: 0, others: 0 };
         let fresh = || Share {
             lanes: HashMap::new(),
             turns: TokenBucket::new(TURNS),
@@ -202,7 +202,12 @@ impl FairQueue {
     }
 
     /// Now and then, forgets old kinds and gives the storms. `unreported` is what the kernel left out.
-    pub fn sweep(&mut self, now: Instant, unreported: impl FnOnce() -> Vec<Unreported>) -> Vec<Storm> {
+    pub fn sweep(
+        &mut self,
+        now: Instant,
+        unreported: impl FnOnce() -> Vec<Unreported>,
+        is_member: impl Fn(IpAddr) -> bool,
+    ) -> Vec<Storm> {
         if self.next_sweep.is_none_or(|sweep| sweep > now) {
             return Vec::new();
         }
@@ -216,7 +221,12 @@ impl FairQueue {
                 *is_overrun = true;
             } else if let Some((_, share)) = self.shares.iter().find(|((of, ..), _)| *of == origin) {
                 let example = share.storm.example.clone();
-                storms.push(Storm { example, is_members: false, handshakes, others });
+                storms.push(Storm {
+                    example,
+                    member: client.filter(|it| is_member(*it)),
+                    handshakes,
+                    others,
+                });
             }
         }
         for ((.., class), share) in &mut self.shares {

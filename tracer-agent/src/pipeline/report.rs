@@ -72,12 +72,7 @@ impl Reporter {
                 // A drop whose evidence is gone by now still happened.
                 if (is_certain || !is_affordable) && !seen.is_early_notice() {
                     let others = self.dedup.lock().add(Instant::now(), &seen, Severity::Error);
-                    self.storms.add(Storm {
-                        example: attempt.clone(),
-                        is_members: false,
-                        handshakes: 0,
-                        others,
-                    });
+                    self.storms.add(Storm { example: attempt.clone(), member: None, handshakes: 0, others });
                 }
                 continue;
             };

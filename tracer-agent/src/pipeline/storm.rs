@@ -40,13 +40,16 @@ impl Storms {
     pub fn add(self: &Arc<Self>, storm: Storm) {
         let storms = Arc::clone(self);
         tokio::spawn(async move {
-            let Storm { example, is_members, handshakes, others } = storm;
-            let node = if is_members { storms.handover.clients_node(&example).await } else { None };
+            let Storm { example, member, handshakes, others } = storm;
+            let node = match member {
+                Some(client) => storms.handover.node_of(client).await,
+                None => None,
+            };
             let is_counted =
                 matches!(&node, Some(node) if handshakes > 0 && storms.handover.is_watching(node).await);
             let count = others.saturating_add(if is_counted { 0 } else { handshakes });
             let count = storms.dedup.lock().without_early(&example.origin, None, count);
-            let key = (example.origin.clone(), node.map(|_| example.flow.client.ip()));
+            let key = (example.origin.clone(), node.and(member).filter(|it| *it == example.flow.client.ip()));
             if count > 0
                 && !storms.report_as_before(&key, count, &example)
                 && storms.join(&key, count, example)

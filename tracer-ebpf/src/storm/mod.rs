@@ -20,7 +20,7 @@ use crate::kernel::{ETHERTYPE_IPV4, ETHERTYPE_IPV6, Skb, add, field, layout, mix
 use crate::maps::{ACCOUNTS, CLIENT_ACCOUNTS, FOLDS, element};
 use crate::notes::{LOOPBACK_IFINDEX, Note};
 use crate::work::{Work, fate};
-use crate::{conntrack, handshakes};
+use crate::{conntrack, counted};
 
 /// How many like drops of a spell are examined.
 const EXAMINED: u32 = 32;
@@ -57,7 +57,7 @@ struct Trails {
     examined_at: u64,
     /// Repeats of one failure.
     kinds: [Trail; TRAILS],
-    /// Failures that were over the budget of their client beyond an uplink.
+    /// Failures that were counted for their client beyond an uplink.
     pairs: [Trail; TRAILS],
     /// Failures that were over their origin's budget.
     sites: [Trail; TRAILS],
@@ -191,7 +191,7 @@ impl Trails {
             return 1;
         }
         conntrack::tuples(self.conntrack, &mut self.flow, &mut self.translated);
-        handshakes::count_once(&self.flow, self.sequence, self.examined_at).into()
+        counted::insert(&self.flow, self.sequence, self.examined_at).into()
     }
 
     /// The verifier hashes no pointer, but takes whatever comes out of a map for a number.

@@ -4,11 +4,12 @@
 
 use core::mem::MaybeUninit;
 
+use tracer_common::hash;
 use tracer_common::packet::{Address, Flow, TCP};
 
 use super::{headers, spell};
 use crate::fast_path::is_any_watched;
-use crate::kernel::{layout, mix, volatile};
+use crate::kernel::{layout, volatile};
 use crate::notes::Note;
 use crate::passage::Packet;
 use crate::words;
@@ -27,13 +28,14 @@ static mut CLIENTS: [Client; CLIENT_COUNT] = [const { Client { key: 0, spell: 0 
 
 #[inline(always)]
 fn key(ifindex: u32, address: &Address) -> u64 {
-    mix(mix(layout!(hash_seed) ^ u64::from(ifindex), address[0]), address[1])
+    hash::of_address(layout!(hash_seed) ^ u64::from(ifindex), address)
 }
 
 #[inline(always)]
 fn client(key: u64) -> &'static mut Client {
+    let place = hash::place(key, CLIENT_COUNT as u32);
     // SAFETY: the index is within the table. A race can only replace one whole word.
-    unsafe { &mut *(&raw mut CLIENTS).cast::<Client>().add(volatile(&key) as usize % CLIENT_COUNT) }
+    unsafe { &mut *(&raw mut CLIENTS).cast::<Client>().add(volatile(&place) as usize % CLIENT_COUNT) }
 }
 
 /// It holds for this spell and the next.

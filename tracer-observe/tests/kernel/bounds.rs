@@ -1,5 +1,6 @@
 //! What the observer must not do: lose count, let one pod blind another, see too much, or leave things behind.
 
+use std::cell::RefCell;
 use std::net::UdpSocket;
 
 use aya::programs::{SchedClassifier, TcAttachType};
@@ -85,6 +86,34 @@ fn weathers_a_storm(hooks: Hooks) {
     assert!(!lab.observer.trace(silent).complete);
 
     watches_are_limited_and_shared(&lab);
+}
+
+/// Together they are over the uplink's budget. Their own nodes count them too, so none may be counted as the uplink's.
+#[test]
+#[ignore = "needs root"]
+fn each_client_beyond_an_uplink_has_its_own_count() {
+    const EACH: u16 = 30;
+    let lab = Lab::new(Hooks::Tc, Wiring::Routed);
+    lab.node.nft("add rule inet lab forward udp dport 10000-20000 drop");
+    let clients = (10..110).map(|host| V4.outside(host, 0));
+    for client in clients.clone() {
+        let socket = lab.outside.run(|| Socket::new(Domain::IPV4, Type::DGRAM, None).unwrap());
+        socket.set_ip_transparent_v4(true).unwrap();
+        socket.bind(&client.into()).unwrap();
+        (0..EACH)
+            .for_each(|port| assert!(socket.send_to(b"x", &V4.pod(SERVER, 10000 + port).into()).is_ok()));
+        lab.failures(|_| false);
+    }
+    let unreported = RefCell::new(Vec::new());
+    let totals = || {
+        let mut unreported = unreported.borrow_mut();
+        unreported.extend(lab.observer.unreported());
+        let counted = |client| unreported.iter().filter(|it| it.client == client).map(|it| it.others).sum();
+        let reported = |client| total(&lab.failures(|it| it.attempt.flow.client.ip() == client));
+        let nameless: u64 = counted(None);
+        (nameless, Vec::from_iter(clients.clone().map(|it| reported(it.ip()) + counted(Some(it.ip())))))
+    };
+    eventually(totals, |(nameless, each)| *nameless == 0 && each.iter().all(|it| *it == u64::from(EACH)));
 }
 
 fn watches_are_limited_and_shared(lab: &Lab) {

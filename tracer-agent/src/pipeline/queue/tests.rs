@@ -63,7 +63,7 @@ fn kinds_that_only_wait_their_turn_are_no_storm() {
     let (mut queue, start) = (FairQueue::default(), Instant::now());
     (1..=25).for_each(|port| queue.add(start, refusal(1, 40000, port), false));
     let first = counts(&mut queue, start).len();
-    assert!(queue.sweep(start + SWEEP, Vec::new).is_empty());
+    assert!(queue.sweep(start + SWEEP, Vec::new, |_| true).is_empty());
     assert_eq!(first + counts(&mut queue, start + SWEEP).len(), 25);
 }
 
@@ -79,7 +79,7 @@ fn a_pod_that_scans_ports_is_limited_and_counted_and_delays_no_other_pod() {
     );
     let origin = Origin::Local(NetnsId(1));
     let unreported = Unreported { origin: origin.clone(), client: None, handshakes: 0, others: 7000 };
-    let storms = queue.sweep(start + SWEEP, || vec![unreported]);
+    let storms = queue.sweep(start + SWEEP, || vec![unreported], |_| true);
     let totals: Vec<_> = storms.iter().map(|it| (&it.example.origin, it.handshakes + it.others)).collect();
     assert_eq!(totals, [(&origin, 8000 - u64::from(TURNS.burst))]);
     assert_eq!(counts(&mut queue, start + 2 * SWEEP), [0; 0]);
@@ -99,11 +99,18 @@ fn another_nodes_pods_do_not_share_their_turns() {
     queue.add(start, remote(2, 80), true);
     assert_eq!(counts(&mut queue, start), [1]);
 
-    // What the uplink itself lost is nobody's, and still gets a line.
+    // What the uplink itself lost is nobody's. A member's stays its own, even if none of its failures was reported.
     let origin = remote(1, 80).failure.attempt.origin;
-    let storms =
-        queue.sweep(start + SWEEP, || vec![Unreported { origin, client: None, handshakes: 0, others: 9 }]);
-    assert!(storms.iter().any(|storm| !storm.is_members && storm.others == 9));
+    let [unheard, outsider] = [[10, 0, 1, 3], [192, 0, 2, 1]].map(IpAddr::from);
+    let lost = [(None, 7), (Some(unheard), 8), (Some(outsider), 9)].map(|(client, others)| Unreported {
+        origin: origin.clone(),
+        client,
+        handshakes: 0,
+        others,
+    });
+    let storms = queue.sweep(start + SWEEP, || lost.into(), |client| client != outsider);
+    let counts = Vec::from_iter(storms.iter().take(3).map(|storm| (storm.member, storm.others)));
+    assert_eq!(counts, [(None, 7), (Some(unheard), 8), (None, 9)]);
 }
 
 #[test]
@@ -111,7 +118,7 @@ fn nothing_is_kept_and_no_timer_runs_once_failures_end() {
     let (mut queue, start) = (FairQueue::default(), Instant::now());
     queue.add(start, refusal(1, 40000, 80), false);
     counts(&mut queue, start);
-    queue.sweep(start + INTERVAL + LINGER, Vec::new);
+    queue.sweep(start + INTERVAL + LINGER, Vec::new, |_| true);
     assert!(queue.shares.is_empty());
     assert_eq!(queue.next_due(), None);
 }
@@ -142,6 +149,6 @@ fn what_has_waited_too_long_is_given_up_whole_and_can_be_counted() {
     assert_eq!(overdue.len(), 2);
     overdue.iter().for_each(|seen| queue.count(start + PATIENCE, seen, false));
     // That is no storm of the pod's own making, so its other failures keep their place.
-    assert_eq!(queue.sweep(start + PATIENCE, Vec::new)[0].handshakes, 2);
+    assert_eq!(queue.sweep(start + PATIENCE, Vec::new, |_| true)[0].handshakes, 2);
     assert_eq!(counts(&mut queue, start + PATIENCE), [1]);
 }
