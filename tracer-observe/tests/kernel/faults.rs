@@ -125,7 +125,8 @@ fn hairpin_off(lab: &Lab, family: Family) {
 fn dead_neighbour(lab: &Lab, family: Family) {
     let (_socket, flow) = dial(&lab.client, Udp, family.outside(9, 98));
     let (_, site) = first_drop(lab, flow, "dead neighbour");
-    assert_eq!(site.function.as_deref(), Some("neigh_invalidate"));
+    // Where its last call is no jump, as on arm64, the callback itself shows.
+    assert!(matches!(site.function.as_deref(), Some("neigh_invalidate" | "arp_error_report")), "{site:?}");
     assert_eq!(lab.await_failure(flow, |it| it.drop.is_some()).attempt.origin, local(&lab.client));
 }
 
