@@ -56,6 +56,25 @@ fn a_rule_that_is_gone_is_named_and_its_successor_is_not() -> Result<()> {
     Ok(())
 }
 
+/// A closed port would have refused it.
+#[test]
+#[ignore = "needs root"]
+fn a_drop_that_its_node_has_forgotten_is_not_blamed_on_a_closed_port_behind_it() -> Result<()> {
+    let s = Scenario::healthy()?;
+    s.service(
+        "closed",
+        json!({"selector": {"app": "catalog"}, "ports": [{"port": 80, "targetPort": 7181}]}),
+    )?;
+    s.settle()?;
+    let tail = tail(&s)?;
+    s.on(NODE2, "iptables -I FORWARD -p tcp --dport 7181 -j DROP")?;
+    fails_unseen(&s, &format!("{}:80", s.cluster_ip("closed")?), || {
+        s.on(NODE2, "iptables -D FORWARD -p tcp --dport 7181 -j DROP")?;
+        s.cluster().restart_agent_of(NODE2)
+    })?;
+    s.with_logs(has_only(&tail, "cause-unknown", 1))
+}
+
 #[test]
 #[ignore = "needs root"]
 fn a_fixed_selector_is_the_cause_of_the_failures_before_and_just_after_the_fix() -> Result<()> {

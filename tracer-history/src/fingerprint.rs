@@ -12,7 +12,7 @@ pub fn kind(event: &Event) -> u64 {
     let mut hasher = DefaultHasher::new();
     if event.is(failure_storm::CODE) {
         // Its flow and evidence are those of ever new examples.
-        (&event.src, &event.code).hash(&mut hasher);
+        (&event.src, &event.code, event.severity).hash(&mut hasher);
         return hasher.finish();
     }
     (&event.src, &event.dst, event.flow.server, &event.parties.backend_pod).hash(&mut hasher);

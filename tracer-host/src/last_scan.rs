@@ -8,7 +8,7 @@ use crate::prelude::*;
 use crate::{Host, Result, changes};
 
 pub struct Scan {
-    pub topology: Topology,
+    pub topology: Arc<Topology>,
     /// The node's own.
     pub(crate) interfaces: Vec<Interface>,
 }

@@ -32,8 +32,8 @@ enum Peer {
 
 impl Host {
     /// Scans the node and the namespaces that are wired to it.
-    pub fn topology(&self) -> Result<Topology> {
-        Ok(self.rescan()?.topology.clone())
+    pub fn topology(&self) -> Result<Arc<Topology>> {
+        Ok(Arc::clone(&self.rescan()?.topology))
     }
 
     pub(crate) fn scan_now(&self) -> Result<Scan> {
@@ -72,7 +72,7 @@ impl Host {
             }
         }
         self.unresolved.store(!topology.unresolved.is_empty(), Ordering::Relaxed);
-        Ok(Scan { topology, interfaces: own })
+        Ok(Scan { topology: topology.into(), interfaces: own })
     }
 
     /// The sandbox that a process runs in.
@@ -97,7 +97,7 @@ impl Host {
     }
 
     fn sandbox(&self, netns: NetnsId) -> Result<Option<Sandbox>> {
-        Ok(self.topology()?.sandboxes.into_iter().find(|sandbox| sandbox.netns == netns))
+        Ok(self.topology()?.sandboxes.iter().find(|sandbox| sandbox.netns == netns).cloned())
     }
 
     /// Finds each pod's namespace. The kernel maps a namespace to its number, but not the other way.

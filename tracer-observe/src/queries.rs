@@ -68,6 +68,9 @@ impl State {
 
     /// If a pod forges another's flow there are two entries, and the one from the address's holder is right.
     fn handshakes_of(&mut self, flows: &[Flow]) -> Vec<Option<(Origin, Handshake)>> {
+        if flows.is_empty() {
+            return Vec::new();
+        }
         let wanted: Vec<_> = flows.iter().copied().map(decode::raw_flow).collect();
         let is_of = |entry: &Handshake, flow: &raw::Flow| entry.first.same(flow) || entry.last.same(flow);
         let ports: PortSet = flows.iter().map(|flow| flow.client.port()).collect();

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::api::{self, elements, text};
 use super::node::Node;
 use super::{Cluster, control_plane};
+use crate::addresses::Machine;
 use crate::host::{Daemon, Host};
 use crate::settings::{Hooks, spelling};
 use crate::wait;
@@ -45,6 +46,11 @@ impl Cluster {
     pub fn restart_agents_with(&self, flags: &str) -> Result<()> {
         self.nodes.iter().try_for_each(|node| self.restart_agent_with(node, self.settings.hooks, flags))?;
         self.nodes.iter().try_for_each(Node::await_agent)
+    }
+
+    pub fn restart_agent_of(&self, node: Machine) -> Result<()> {
+        self.restart_agent(self.node(node), self.settings.hooks)?;
+        self.node(node).await_agent()
     }
 
     fn install_agent(&self, node: &Node, binary: &Path) -> Result<()> {

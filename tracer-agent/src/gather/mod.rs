@@ -36,7 +36,7 @@ impl Gatherer {
         let empty = self.sources.node.empty_snapshot(subject, Timestamp::now());
         let live = LiveAgents::new(&self.sources, moment);
         match moment {
-            Some(at) => gather(&AtMoment::new(live, &self.shards, at), empty, FAILURE_DEADLINE).await,
+            Some(_) => gather(&AtMoment::new(live, &self.shards), empty, FAILURE_DEADLINE).await,
             None => gather(&live, empty, EXPLAIN_DEADLINE).await,
         }
     }

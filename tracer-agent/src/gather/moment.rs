@@ -4,18 +4,16 @@
 
 use super::live::LiveAgents;
 use super::shard::ShardProxy;
-use crate::node::moment::rewind;
 use crate::prelude::*;
 
 pub struct AtMoment<'a> {
     live: LiveAgents<'a>,
     shards: &'a ShardProxy,
-    at: Timestamp,
 }
 
 impl<'a> AtMoment<'a> {
-    pub fn new(live: LiveAgents<'a>, shards: &'a ShardProxy, at: Timestamp) -> Self {
-        Self { live, shards, at }
+    pub fn new(live: LiveAgents<'a>, shards: &'a ShardProxy) -> Self {
+        Self { live, shards }
     }
 
     async fn answer_here(&self, request: &Request) -> Response {
@@ -25,7 +23,7 @@ impl<'a> AtMoment<'a> {
                 return response;
             }
         }
-        rewind(self.live.node, request, self.shards.answer(&self.live.session, request).await?, self.at)
+        self.live.session.rewind(request, self.shards.answer(&self.live.session, request).await?)
     }
 
     /// The other node that runs the pod with that address, and so knows it without the API server.

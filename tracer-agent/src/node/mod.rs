@@ -106,7 +106,7 @@ impl LocalNode {
             }
             node.containers.sweep(&node.host);
             node.rules.retain(&Vec::from_iter(topology.sandboxes.iter().map(|sandbox| sandbox.netns)));
-            *node.topology.lock() = Arc::new(topology);
+            *node.topology.lock() = topology;
             Ok(())
         })
         .await

@@ -53,7 +53,6 @@ impl Deduplicator {
             mark.severity = mark.severity.min(severity);
             return failure.count.saturating_sub((!is_news).into());
         }
-        self.0.retain(|_, marks| marks.back().is_some_and(|newest| now - newest.seen < REMEMBERED));
         let marks = self.0.entry(failure.attempt.origin.clone()).or_default();
         if marks.len() >= MAX_CONNECTIONS {
             marks.pop_front();
@@ -63,9 +62,17 @@ impl Deduplicator {
         failure.count
     }
 
+    pub fn expire(&mut self, now: Instant) {
+        self.0.retain(|_, marks| marks.back().is_some_and(|newest| now - newest.seen < REMEMBERED));
+    }
+
     fn recall(&mut self, now: Instant, seen: &Observation) -> Option<&mut CountedConnection> {
         let (wanted, marks) = (connection(&seen.failure)?, self.0.get_mut(&seen.failure.attempt.origin)?);
-        let mark = marks.remove(marks.iter().position(|mark| mark.connection == wanted)?)?;
+        // The port alone tells most apart, and each failure makes this search.
+        let port = wanted.0.client.port();
+        let is_it =
+            |mark: &CountedConnection| mark.connection.0.client.port() == port && mark.connection == wanted;
+        let mark = marks.remove(marks.iter().position(is_it)?)?;
         if now - mark.seen >= REMEMBERED {
             return None;
         }

@@ -91,6 +91,7 @@ impl Intake {
             let unreported = || {
                 self.reporter.diagnoses.lock().expire(now);
                 self.reporter.standing.lock().expire(now);
+                self.reporter.dedup.lock().expire(now);
                 self.node.observer().map(Observer::unreported).unwrap_or_default()
             };
             let storms = queue.sweep(now, unreported, |client| self.is_member(client));

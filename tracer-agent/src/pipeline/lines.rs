@@ -18,7 +18,7 @@ pub struct Line {
 }
 
 impl Line {
-    pub fn merge(&mut self, other: Self) {
+    fn merge(&mut self, other: Self) {
         let count = self.count.saturating_add(other.count);
         if other.attempt.at >= self.attempt.at {
             let earlier = std::mem::replace(self, other).diagnosis;
@@ -45,10 +45,19 @@ impl Lines {
         lines
     }
 
-    /// The first of a kind goes out at once.
-    pub fn add(&self, line: Line) {
-        let added = self.waiting.add((), fingerprint::kind(&line.diagnosis.event), Box::new(line));
-        added.unwrap_or_else(|line| self.publish(*line));
+    /// Those of one diagnosis become one line. The first of a kind goes out at once.
+    pub fn add(&self, all: impl IntoIterator<Item = Line>) {
+        let mut merged = Vec::<Line>::new();
+        for line in all.into_iter().filter(|line| line.count > 0) {
+            match merged.iter_mut().rfind(|it| Arc::ptr_eq(&it.diagnosis, &line.diagnosis)) {
+                Some(like) => like.merge(line),
+                None => merged.push(line),
+            }
+        }
+        for line in merged {
+            let added = self.waiting.add((), fingerprint::kind(&line.diagnosis.event), Box::new(line));
+            added.unwrap_or_else(|line| self.publish(*line));
+        }
     }
 
     /// Publishes the repeats that still wait, for an agent that stops.

@@ -88,6 +88,15 @@ impl Observation {
         }
     }
 
+    /// Healthy servers reset connections and close idle ones, so only a diagnosis makes an error of that.
+    pub fn severity_undiagnosed(&self) -> Severity {
+        match self.failure.attempt.ending {
+            Ending::Reset => Severity::Warning,
+            Ending::Stalled(stall) if stall.follows_a_pause() => Severity::Warning,
+            _ => Severity::Error,
+        }
+    }
+
     /// Whether another node told of a handshake that this node's kernel is going to count too.
     pub fn is_early_notice(&self) -> bool {
         self.handed_over.is_some()

@@ -77,6 +77,7 @@ pub struct Storm {
     pub example: Attempt,
     /// Set if they are all of one client, which runs on another node. The example may be another's.
     pub member: Option<IpAddr>,
+    pub severity: Severity,
     pub handshakes: u64,
     pub others: u64,
 }
@@ -86,9 +87,11 @@ enum ShareClass {
     Failure,
     Routine,
     Stall,
+    /// Most of those are only warnings.
+    Closing,
 }
 
-/// Routine drops and stalls have shares of their own, so they never crowd out real failures. So has each pod
+/// Routine drops, stalls and closings have shares of their own, so they never crowd out real failures. So has each pod
 /// of another node, though they all come by one interface.
 #[derive(Default)]
 pub struct FairQueue {
@@ -113,9 +116,9 @@ impl FairQueue {
             ending if matches!(ending.delay(), Some(Delay::Abandoned(_))) && seen.handed_over.is_none() => {
                 (ShareClass::Routine, NOTICED)
             }
-            Ending::Stalled(stall) if stall.follows_a_pause() => (ShareClass::Stall, RECONNECT),
+            Ending::Stalled(stall) if stall.follows_a_pause() => (ShareClass::Closing, RECONNECT),
             Ending::Stalled(_) => (ShareClass::Stall, Duration::ZERO),
-            Ending::Reset => (ShareClass::Stall, RESET_DELAY),
+            Ending::Reset => (ShareClass::Closing, RESET_DELAY),
             _ if is_plainly_routine(&seen.failure) => (ShareClass::Routine, Duration::ZERO),
             Ending::Unanswered => (ShareClass::Failure, GRACE),
             _ => (ShareClass::Failure, Duration::ZERO),
@@ -124,11 +127,11 @@ impl FairQueue {
         if self.shares.len() >= MAX_SHARES && !self.shares.contains_key(&key) {
             key.1 = None;
         }
-        let storm = Storm { example: attempt.clone(), member: key.1, handshakes: 0, others: 0 };
+        let (member, severity) = (key.1, seen.severity_undiagnosed());
         let fresh = || Share {
             lanes: HashMap::new(),
             turns: TokenBucket::new(TURNS),
-            storm,
+            storm: Storm { example: attempt.clone(), member, severity, handshakes: 0, others: 0 },
             is_overrun: false,
             stormy_until: now,
         };
@@ -220,10 +223,11 @@ impl FairQueue {
                 storm.others = storm.others.saturating_add(others);
                 *is_overrun = true;
             } else if let Some((_, share)) = self.shares.iter().find(|((of, ..), _)| *of == origin) {
-                let example = share.storm.example.clone();
+                let (example, severity) = (share.storm.example.clone(), Severity::Error);
                 storms.push(Storm {
                     example,
                     member: client.filter(|it| is_member(*it)),
+                    severity,
                     handshakes,
                     others,
                 });

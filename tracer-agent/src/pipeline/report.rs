@@ -54,7 +54,7 @@ impl Reporter {
         if batch.is_empty() {
             return;
         }
-        let (mut lines, mut made) = (Vec::<Line>::new(), 0);
+        let (mut lines, mut made) = (Vec::new(), 0);
         // The newest has most of its evidence left.
         for (seen, site) in with_sites(&self.node, &self.gatherer, batch).await.into_iter().rev() {
             let attempt = &seen.failure.attempt;
@@ -71,31 +71,30 @@ impl Reporter {
             let Some(diagnosis) = &diagnosis else {
                 // A drop whose evidence is gone by now still happened.
                 if (is_certain || !is_affordable) && !seen.is_early_notice() {
-                    let others = self.dedup.lock().add(Instant::now(), &seen, Severity::Error);
-                    self.storms.add(Storm { example: attempt.clone(), member: None, handshakes: 0, others });
+                    let severity = seen.severity_undiagnosed();
+                    let others = self.dedup.lock().add(Instant::now(), &seen, severity);
+                    self.storms.add(Storm {
+                        example: attempt.clone(),
+                        member: None,
+                        severity,
+                        handshakes: 0,
+                        others,
+                    });
                 }
                 continue;
             };
             if is_new && !is_open && !diagnosis.strays_from(&site) {
                 self.standing.lock().add(Instant::now(), &seen, conditions, &diagnosis.event);
             }
-            let count = self.dedup.lock().add(Instant::now(), &seen, diagnosis.event.severity);
-            match lines.iter_mut().find(|line| Arc::ptr_eq(&line.diagnosis, diagnosis)) {
-                Some(line) => line.count = line.count.saturating_add(count),
-                None if count == 0 => {}
-                None => lines.push(Line {
-                    diagnosis: Arc::clone(diagnosis),
-                    attempt: with_failing_end(attempt),
-                    count,
-                }),
-            }
+            lines.push(self.count(&seen, Arc::clone(diagnosis)));
         }
-        lines.into_iter().rev().for_each(|line| self.lines.add(line));
+        self.lines.add(lines.into_iter().rev());
     }
 
     /// For batches that get no turn. Gives back the failures for which no diagnosis stands.
     pub async fn report_as_before(&self, all: Batch) -> Batch {
-        let (mut plain, mut rest): (Batch, Batch) = all.into_iter().partition(|it| !has_no_site(&it.failure));
+        let may_stand = |it: &Observation| !has_no_site(&it.failure) && self.standing.lock().has_call_of(it);
+        let (mut plain, mut rest): (Batch, Batch) = all.into_iter().partition(may_stand);
         plain.retain(|seen| !self.dedup.lock().is_settled(Instant::now(), seen));
         // All at once, which spares each a search of the kernel's table and a change of threads.
         let sited = self.node.blocking(move |node| {
@@ -106,27 +105,27 @@ impl Reporter {
                 .flat_map(|it| with_own_sites(node, it))
                 .collect_vec())
         });
-        let mut lines = Vec::<Line>::new();
+        let mut lines = Vec::new();
         for (seen, site) in sited.await.unwrap_or_default() {
-            let (conditions, now) = (self.conditions(&seen, site), Instant::now());
-            let standing = self.standing.lock().get(now, &seen, &conditions);
+            let conditions = self.conditions(&seen, site);
+            let standing = self.standing.lock().get(Instant::now(), &seen, &conditions);
             let Some(diagnosis) = standing.filter(|it| !self.node.has_new_client(&it.event)) else {
                 rest.push(seen);
                 continue;
             };
-            let count = self.dedup.lock().add(now, &seen, diagnosis.event.severity);
-            let line = Line { diagnosis, attempt: with_failing_end(&seen.failure.attempt), count };
-            match lines.last_mut().filter(|last| Arc::ptr_eq(&last.diagnosis, &line.diagnosis)) {
-                Some(last) => last.merge(line),
-                None => lines.push(line),
-            }
+            lines.push(self.count(&seen, diagnosis));
         }
-        lines.into_iter().filter(|line| line.count > 0).for_each(|line| self.lines.add(line));
+        self.lines.add(lines);
         // Another node's word of the same connection may still get a turn.
         for seen in rest.iter_mut().filter(|seen| !seen.is_early_notice()) {
-            seen.failure.count = self.dedup.lock().add(Instant::now(), seen, Severity::Error);
+            seen.failure.count = self.dedup.lock().add(Instant::now(), seen, seen.severity_undiagnosed());
         }
         rest
+    }
+
+    fn count(&self, seen: &Observation, diagnosis: Arc<Diagnosis>) -> Line {
+        let count = self.dedup.lock().add(Instant::now(), seen, diagnosis.event.severity);
+        Line { diagnosis, attempt: with_failing_end(&seen.failure.attempt), count }
     }
 
     /// The cell's, which this failure fills unless its diagnosis is of another site.

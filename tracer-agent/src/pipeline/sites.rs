@@ -91,9 +91,9 @@ pub fn with_own_sites(node: &LocalNode, mut batch: Batch) -> Vec<(Observation, N
     if has_no_site(&batch[0].failure) {
         return batch.into_iter().map(|seen| (seen.clone(), told(&seen))).collect();
     }
-    let flows: Vec<_> = batch.iter().map(|seen| seen.failure.attempt.flow).collect();
-    let recorded = node.observer().map(|observer| observer.recorded(&flows)).unwrap_or_default();
+    let recorded = |flows: Vec<_>| node.observer().map(|it| it.recorded(&flows)).unwrap_or_default();
     if batch[0].handed_over.is_some() {
+        let recorded = recorded(batch.iter().map(|seen| seen.failure.attempt.flow).collect());
         // A later SYN may have been dropped here, and a diagnosis finds that drop first.
         let retries = batch.iter().zip(&recorded).map(|(seen, own)| {
             let own = own.as_ref().filter(|own| own.sequence == seen.failure.sequence)?;
@@ -105,10 +105,13 @@ pub fn with_own_sites(node: &LocalNode, mut batch: Batch) -> Vec<(Observation, N
         };
         return batch.into_iter().map(|seen| (seen.clone(), site(&seen))).collect();
     }
-    for (Observation { failure, .. }, newest) in batch.iter_mut().zip(recorded) {
+    let undropped =
+        batch.iter_mut().map(|seen| &mut seen.failure).filter(|it| it.drop.is_none()).collect_vec();
+    let recorded = recorded(undropped.iter().map(|it| it.attempt.flow).collect());
+    for (failure, newest) in undropped.into_iter().zip(recorded) {
         let is_same =
             |it: &Failure| it.attempt.flow.protocol == Protocol::Udp || it.sequence == failure.sequence;
-        if let Some(newest) = newest.filter(is_same).filter(|_| failure.drop.is_none()) {
+        if let Some(newest) = newest.filter(is_same) {
             failure.drop = newest.drop;
             if (failure.attempt.ending, newest.attempt.ending) == (Ending::Unanswered, Ending::Accepted) {
                 failure.attempt.ending = Ending::Accepted;

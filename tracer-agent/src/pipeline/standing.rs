@@ -53,6 +53,10 @@ impl StandingDiagnoses {
         all.push(Standing { conditions, cause, made: now, diagnosis });
     }
 
+    pub fn has_call_of(&self, seen: &Observation) -> bool {
+        self.by_path.contains_key(&seen.path())
+    }
+
     /// `conditions` are as this node sees them, without asking another.
     pub fn get(&self, now: Instant, seen: &Observation, conditions: &Conditions) -> Option<Arc<Diagnosis>> {
         let fits = |it: &&Standing| match (&conditions.site.site, &it.conditions.site) {

@@ -19,7 +19,7 @@ pub const MAX_DIAGNOSES: usize = 4;
 pub const LINES: Rate = Rate { interval: Duration::from_millis(200), burst: 40 };
 
 /// An origin, or one client beyond it.
-type StormKey = (Origin, Option<IpAddr>);
+type StormKey = (Origin, Option<IpAddr>, Severity);
 
 pub struct Storms {
     pub node: Arc<LocalNode>,
@@ -40,7 +40,7 @@ impl Storms {
     pub fn add(self: &Arc<Self>, storm: Storm) {
         let storms = Arc::clone(self);
         tokio::spawn(async move {
-            let Storm { example, member, handshakes, others } = storm;
+            let Storm { example, member, severity, handshakes, others } = storm;
             let node = match member {
                 Some(client) => storms.handover.node_of(client).await,
                 None => None,
@@ -48,8 +48,15 @@ impl Storms {
             let is_counted =
                 matches!(&node, Some(node) if handshakes > 0 && storms.handover.is_watching(node).await);
             let count = others.saturating_add(if is_counted { 0 } else { handshakes });
-            let count = storms.dedup.lock().without_early(&example.origin, None, count);
-            let key = (example.origin.clone(), node.and(member).filter(|it| *it == example.flow.client.ip()));
+            let count = match severity {
+                Severity::Error => storms.dedup.lock().without_early(&example.origin, None, count),
+                _ => count,
+            };
+            let key = (
+                example.origin.clone(),
+                node.and(member).filter(|it| *it == example.flow.client.ip()),
+                severity,
+            );
             if count > 0
                 && !storms.report_as_before(&key, count, &example)
                 && storms.join(&key, count, example)
@@ -133,7 +140,7 @@ impl Storms {
         };
         let line =
             Event::new(failure_storm::of(report.as_ref()), Timestamp::now(), &self.node.name, example.flow);
-        let event = Event { src, dst: "various".to_owned(), count, parties, ..line };
+        let event = Event { src, dst: "various".to_owned(), count, parties, severity: key.2, ..line };
         let (event, mut last) = (with_workloads(event, &snapshot), self.last.lock());
         last.retain(|_, (at, _)| at.elapsed() < STANDS_FOR);
         last.insert(key.clone(), (Instant::now(), event.clone()));

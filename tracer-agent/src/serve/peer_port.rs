@@ -2,7 +2,6 @@
 
 use super::connection::{IDLE, logged, next, refuse, respond};
 use crate::gather::Gatherer;
-use crate::node::moment::rewind;
 use crate::pipeline::Inbox;
 use crate::prelude::*;
 use crate::sources::{Session, Sources};
@@ -41,7 +40,9 @@ impl PeerServer {
                     return Err(refuse(&mut channel, format!("a batch may hold {MAX_BATCH} requests")).await);
                 }
                 PeerCall::Gather(requests) => {
-                    let answers = requests.iter().map(|request| self.answer(&session, request));
+                    let answers = requests
+                        .iter()
+                        .map(async |request| session.rewind(request, session.answer(request.clone()).await?));
                     for response in join_all(answers).await {
                         respond(&mut channel, &response).await?;
                     }
@@ -60,11 +61,5 @@ impl PeerServer {
             }
         }
         Ok(())
-    }
-
-    async fn answer(&self, session: &Session, request: &Request) -> Response {
-        let present = session.answer(request.clone()).await?;
-        let Some(at) = session.moment else { return Ok(present) };
-        rewind(&self.sources.node, request, present, at)
     }
 }

@@ -70,6 +70,12 @@ impl Session {
         self.try_answer(request).await.map_err(unavailable)
     }
 
+    /// Turns an answer about the present into one about its moment, if it has one.
+    pub fn rewind(&self, request: &Request, present: Answer) -> Response {
+        let Some(at) = self.moment else { return Ok(present) };
+        moment::rewind(&self.sources.node, request, present, at)
+    }
+
     async fn try_answer(&self, request: Request) -> Result<Answer> {
         use Request::*;
         /// Answers on another thread, from these fields of [`Sources`].

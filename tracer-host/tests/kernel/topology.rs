@@ -103,7 +103,7 @@ fn finds_a_namespace_that_has_a_name_and_no_process() {
 fn a_pod_that_has_lost_its_addresses_has_a_stack_of_its_own_only_with_a_macvtap() {
     let node = Space::new();
     let (pod, host) = (node.pod(1), node.host());
-    let own_stack = || host.topology().unwrap().sandboxes.pop().filter(|it| !it.is_node).unwrap().own_stack;
+    let own_stack = || host.topology().unwrap().sandboxes.last().filter(|it| !it.is_node).unwrap().own_stack;
     pod.run("ip address flush dev eth0");
     assert_eq!(own_stack(), None);
     pod.run("ip link add tap0 link eth0 type macvtap");

@@ -152,3 +152,18 @@ fn what_has_waited_too_long_is_given_up_whole_and_can_be_counted() {
     assert_eq!(queue.sweep(start + PATIENCE, Vec::new, |_| true)[0].handshakes, 2);
     assert_eq!(counts(&mut queue, start + PATIENCE), [1]);
 }
+
+#[test]
+fn resets_that_are_only_counted_are_no_errors() {
+    let (mut queue, start) = (FairQueue::default(), Instant::now());
+    for (port, ending) in [(1, Ending::Reset), (2, Ending::Refused), (3, Ending::Reset)] {
+        let mut seen = refusal(1, port, 80);
+        seen.failure.attempt.ending = ending;
+        queue.add(start, seen, false);
+    }
+    let later = start + RESET_DELAY + PATIENCE;
+    queue.take_overdue(later).iter().for_each(|seen| queue.count(later, seen, false));
+    let storms = queue.sweep(later, Vec::new, |_| true);
+    let totals = storms.iter().map(|it| (it.severity, it.handshakes + it.others)).sorted();
+    assert_eq!(Vec::from_iter(totals), [(Severity::Error, 1), (Severity::Warning, 2)]);
+}
