@@ -29,11 +29,7 @@ impl Host {
         let room = count as usize + SPARE_COUNTERS;
         let names = self.ethtool(interface, &[ETHTOOL_GSTRINGS, ETH_SS_STATS, count], room * NAME_LEN)?;
         let values = self.ethtool(interface, &[ETHTOOL_GSTATS, count], room * size_of::<u64>())?;
-        let names = names
-            .chunks(NAME_LEN)
-            .map(|name| String::from_utf8_lossy(name).trim_end_matches('\0').to_owned());
-        let values = values.as_chunks().0.iter().copied().map(u64::from_ne_bytes);
-        Ok(names.zip(values).take(count as usize).collect())
+        Ok(counters(&names, &values).take(count as usize).collect())
     }
 
     /// `header` begins with the command, whose answer must fit in `room` bytes after it. Gives those.
@@ -59,4 +55,10 @@ impl Host {
         buffer.drain(..size_of_val(header));
         Ok(buffer)
     }
+}
+
+pub fn counters(names: &[u8], values: &[u8]) -> impl Iterator<Item = (String, u64)> {
+    let names =
+        names.chunks(NAME_LEN).map(|name| String::from_utf8_lossy(name).trim_end_matches('\0').to_owned());
+    names.zip(values.as_chunks().0.iter().copied().map(u64::from_ne_bytes))
 }

@@ -98,11 +98,13 @@ fn by_arp(ifindex: u32, mac: &[u8], own: Ipv4Addr, wanted: Ipv4Addr) -> io::Resu
     {
         return Err(io::Error::last_os_error());
     }
-    Ok(answers(&socket, |reply| {
-        let is_answer =
-            reply.get(..8)? == [&ARP_KINDS[..], &[0, 2]].concat() && field(reply, 14)? == wanted.octets();
-        reply.get(8..14).filter(|_| is_answer).map(mac_text)
-    }))
+    Ok(answers(&socket, |reply| mac_in_arp_reply(reply, wanted)))
+}
+
+pub fn mac_in_arp_reply(reply: &[u8], wanted: Ipv4Addr) -> Option<String> {
+    let is_answer =
+        reply.get(..8)? == [&ARP_KINDS[..], &[0, 2]].concat() && field(reply, 14)? == wanted.octets();
+    reply.get(8..14).filter(|_| is_answer).map(mac_text)
 }
 
 fn by_discovery(ifindex: u32, mac: &[u8], wanted: Ipv6Addr) -> io::Result<Vec<String>> {
@@ -114,12 +116,14 @@ fn by_discovery(ifindex: u32, mac: &[u8], wanted: Ipv6Addr) -> io::Result<Vec<St
     );
     let request = [&[SOLICITATION, 0, 0, 0, 0, 0, 0, 0], &wanted.octets()[..], &[1, 1], mac].concat();
     net::sendto(&socket, &request, SendFlags::empty(), &SocketAddrV6::new(group, 0, 0, ifindex))?;
-    Ok(answers(&socket, |reply| {
-        let is_answer = *reply.first()? == ADVERTISEMENT
-            && field(reply, 8)? == wanted.octets()
-            && field(reply, 24)? == [2, 1];
-        reply.get(26..32).filter(|_| is_answer).map(mac_text)
-    }))
+    Ok(answers(&socket, |reply| mac_in_advertisement(reply, wanted)))
+}
+
+pub fn mac_in_advertisement(reply: &[u8], wanted: Ipv6Addr) -> Option<String> {
+    let is_answer = *reply.first()? == ADVERTISEMENT
+        && field(reply, 8)? == wanted.octets()
+        && field(reply, 24)? == [2, 1];
+    reply.get(26..32).filter(|_| is_answer).map(mac_text)
 }
 
 fn answers(socket: &OwnedFd, read: impl Fn(&[u8]) -> Option<String>) -> Vec<String> {

@@ -26,7 +26,7 @@ impl Symbols {
         Self { modules, ..table.unwrap_or_default() }
     }
 
-    fn parse(mut kallsyms: impl BufRead) -> Self {
+    pub fn parse(mut kallsyms: impl BufRead) -> Self {
         let (mut table, mut line) = (Self::default(), String::new());
         while kallsyms.read_line(&mut line).is_ok_and(|length| length > 0) {
             if let Some((address, name)) = function(&line) {
@@ -61,7 +61,7 @@ impl Symbols {
         name
     }
 
-    fn look_up(&self, address: u64) -> Option<&str> {
+    pub fn look_up(&self, address: u64) -> Option<&str> {
         let index = self.functions.partition_point(|&(start, _)| start <= address).checked_sub(1)?;
         self.names[self.functions[index].1 as usize..].lines().next()
     }

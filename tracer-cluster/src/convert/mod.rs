@@ -19,8 +19,7 @@ pub use parsed::Parsed;
 pub use pod::pod;
 pub use policy::policy;
 pub use route::{gateway, route};
-pub use service::service;
-pub(crate) use service::slice;
+pub use service::{service, slice};
 
 /// On the API's mirror of a static pod: the UID that the kubelet uses.
 const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";

@@ -4,7 +4,7 @@ use rustls::pki_types::pem::PemObject;
 
 use crate::dns::files::Etc;
 use crate::prelude::*;
-use crate::{Context, Host, Result};
+use crate::{Context, Host, Result, procfs};
 
 /// Where Debian and Alpine, Red Hat, SUSE and OpenSSL keep theirs. The first that exists counts.
 const BUNDLES: [&str; 5] = [
@@ -60,19 +60,16 @@ impl Host {
 }
 
 #[derive(Default)]
-struct Process {
+pub struct Process {
     environment: String,
     is_java: bool,
 }
 
 impl Process {
-    fn read(pid: u32) -> Self {
-        let mut bytes = Vec::new();
-        if let Ok(file) = File::open(format!("/proc/{pid}/environ")) {
-            file.take(MAX_ENVIRONMENT_BYTES).read_to_end(&mut bytes).ok();
-        }
-        let is_java = crate::procfs::read(format!("/proc/{pid}/comm")).is_some_and(|it| it.trim() == "java");
-        Self { environment: String::from_utf8_lossy(&bytes).into_owned(), is_java }
+    pub fn read(pid: u32) -> Self {
+        let environment = procfs::read_up_to(format!("/proc/{pid}/environ"), MAX_ENVIRONMENT_BYTES);
+        let is_java = procfs::read(format!("/proc/{pid}/comm")).is_some_and(|it| it.trim() == "java");
+        Self { environment: environment.unwrap_or_default(), is_java }
     }
 
     fn variable(&self, name: &str) -> Option<&str> {
@@ -83,7 +80,7 @@ impl Process {
 }
 
 impl Stores {
-    fn find(root: &Etc, process: &Process) -> Self {
+    pub fn find(root: &Etc, process: &Process) -> Self {
         let mut stores = Self::default();
         for name in FILE_VARIABLES {
             if let Some(path) = process.variable(name) {

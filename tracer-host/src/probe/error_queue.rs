@@ -28,7 +28,7 @@ pub fn take(socket: BorrowedFd<'_>) -> Option<Outcome> {
 }
 
 /// Reads a `sock_extended_err`, and the address of the error's sender that follows it.
-fn parse(error: &[u8]) -> Option<Outcome> {
+pub fn parse(error: &[u8]) -> Option<Outcome> {
     let errno = i32::from_ne_bytes(field(error, offset_of!(sock_extended_err, ee_errno))?);
     let [origin, kind, code] = field(error, offset_of!(sock_extended_err, ee_origin))?;
     let mtu = u32::from_ne_bytes(field(error, offset_of!(sock_extended_err, ee_info))?);
