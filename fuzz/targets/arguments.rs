@@ -1,4 +1,4 @@
-//! SRC, DST, URLs, times, a pasted error and the mute list.
+//! SRC, DST, URLs, times, a kind to delete, a size, a pasted error and the mute list.
 #![no_main]
 #![allow(dead_code, reason = "only part of each crate is here")]
 
@@ -11,6 +11,9 @@ mod mute {
     mod rule;
 }
 
+#[path = "../../tracer-history/src/settings.rs"]
+mod settings;
+
 mod prelude {
     pub use anyhow::{Context, Result, bail, ensure};
     pub use tracer_evidence::cluster::Name;
@@ -21,6 +24,7 @@ mod prelude {
     pub use tracer_protocol::event::Event;
 }
 
+use clap::Args;
 use tracer_diagnose::parse;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
@@ -38,6 +42,9 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     parse::workload_dst(&text, "default");
     parse::service_in(&text);
     parse::without_secrets(&text);
+    tracer_manifest::id_of(&text, Default::default());
+    let agent = settings::Settings::augment_args(clap::Command::new("agent"));
+    agent.try_get_matches_from(["agent", "--history-size", &text]).ok();
     lead::Lead::read(&text, "default").ok();
     mute::parse::rules(&text).ok();
 });
