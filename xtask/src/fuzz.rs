@@ -8,6 +8,8 @@ use crate::{cargo, setup};
 
 /// An input that takes longer, or more memory at once, is a find.
 const LIMITS: [&str; 2] = ["-timeout=10", "-malloc_limit_mb=256"];
+/// Or else the few inputs with a very long text take most of the time.
+const PREFER_QUICK_INPUTS: &str = "-entropic_scale_per_exec_time=1";
 /// It takes its seeds from the recorded snapshots.
 const SNAPSHOT_TARGET: &str = "snapshot";
 
@@ -49,6 +51,7 @@ impl Fuzz {
         cargo_fuzz("run")
             .args([target, &corpus, &seeds, "--", &time, "-verbosity=0", "-print_final_stats=1"])
             .args(LIMITS)
+            .arg(PREFER_QUICK_INPUTS)
             .run()
     }
 }
