@@ -1,4 +1,4 @@
-//! One text as the node's counters, tables and processes in /proc, its kernel symbols, CNI configuration and nscd.conf.
+//! One text as the node's counters, tables and processes in /proc, its kernel symbols, CNI configuration, hosts and nscd.conf.
 #![no_main]
 
 extern crate self as aya;
@@ -32,6 +32,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let [client, server] = [([10, 0, 0, 1], 40000), ([10, 0, 0, 2], 80)].map(Into::into);
     host.ipvs_choice(Flow { protocol: Protocol::Tcp, client, server });
     host.processes(NODE);
+    tracer_fuzz::dns::hosts::lines_for(&text, server.ip());
     dns::nscd::behind_socket(&dns::files::Etc, NODE);
 
     let symbols = Symbols::parse(data);

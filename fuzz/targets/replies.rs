@@ -2,17 +2,40 @@
 #![no_main]
 
 extern crate self as aya;
+extern crate self as tracer_host;
 
 #[path = "../src/node/mod.rs"]
 mod node;
 
+#[path = "../../tracer-rules/src/kernel/net_env.rs"]
+#[allow(dead_code, reason = "only its netlink readers are called")]
+mod net_env;
+
+/// tracer-rules' trait, with the error of this crate.
+#[allow(dead_code, reason = "only its netlink readers are called")]
+mod eval {
+    use crate::Result;
+    use crate::prelude::*;
+
+    pub trait NetEnv {
+        fn links(&self) -> &[Link];
+        fn route(&self, lookup: RouteQuery) -> Result<Route>;
+        fn bridge_calls_ip_hooks(&self, bridge: &str, ipv6: bool) -> bool;
+        fn bridge_port(&self, bridge: &str, address: IpAddr) -> Option<String>;
+        fn queue_is_read(&self, number: u16) -> bool;
+        fn virtual_server(&self, protocol: Protocol, address: SocketAddr) -> Option<Vec<SocketAddr>>;
+    }
+}
+
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
+use eval::NetEnv;
 use node::*;
 use tracer_evidence::capacity::PortPool;
 use tracer_evidence::decision::RoutedPacket;
 use tracer_evidence::net::{Flow, Protocol};
 
+const IFLA_BR_NF_CALL_IPTABLES: u16 = 36;
 const CLIENT: (Ipv4Addr, Ipv6Addr) = (Ipv4Addr::new(10, 0, 0, 1), Ipv6Addr::new(0xfd00, 0, 0, 0, 0, 0, 0, 1));
 const SERVER: (Ipv4Addr, Ipv6Addr) = (Ipv4Addr::new(10, 0, 0, 2), Ipv6Addr::new(0xfd00, 0, 0, 0, 0, 0, 0, 2));
 
@@ -25,6 +48,10 @@ fn links_and_routes(host: &Host, Flow { client, server, .. }: Flow) {
     host.decide(POD, &forwarded, true).ok();
     route::configured_mtu(&mut host.rtnetlink(NODE).unwrap(), server.ip()).ok();
     host.neighbours(server.is_ipv6(), &[POD]).ok();
+    if let Ok(env) = net_env::LiveNetEnv::new(host, NODE) {
+        env.bridge_port("br0", server.ip());
+        env.bridge_option("br0", IFLA_BR_NF_CALL_IPTABLES);
+    }
 }
 
 /// Each reader first looks at a file, which must let it go on.

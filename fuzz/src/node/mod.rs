@@ -59,6 +59,12 @@ mod host {
 pub mod prelude {
     pub(crate) use super::kernel as net;
     pub(crate) use super::real_prelude::*;
+
+    // For tracer-rules' file.
+    pub(crate) use super::netlink::{Attr, Socket};
+    pub(crate) use std::collections::HashMap;
+    pub(crate) use tracer_evidence::host::{Link, Route, RouteQuery};
+    pub(crate) use tracer_evidence::net::Protocol;
 }
 
 pub mod sys {

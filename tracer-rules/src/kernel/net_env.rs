@@ -62,7 +62,7 @@ impl<'a> LiveNetEnv<'a> {
     }
 
     /// A bridge can ask for the IP hooks by itself, whatever the namespace's setting.
-    fn bridge_option(&self, bridge: &str, option: u16) -> Option<bool> {
+    pub fn bridge_option(&self, bridge: &str, option: u16) -> Option<bool> {
         const IFINFOMSG_LEN: usize = 16;
         let request = Request::new(libc::RTM_GETLINK, &[0; IFINFOMSG_LEN]).string(libc::IFLA_IFNAME, bridge);
         let found = Socket::open(libc::NETLINK_ROUTE).ok()?.request(&request, |message| {
