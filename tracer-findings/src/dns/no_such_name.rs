@@ -1,3 +1,5 @@
+use tracer_evidence::names::similarity;
+
 use super::pod_name;
 use crate::prelude::*;
 
@@ -94,9 +96,7 @@ fn of_a_node(asking: Asking, missing: &Finding) -> Found {
 
 fn is_like(known: &str, wanted: &str) -> bool {
     let is_part = |whole: &str, part| whole.split('-').any(|word| word == part);
-    strsim::normalized_damerau_levenshtein(known, wanted) >= MIN_LIKENESS
-        || is_part(known, wanted)
-        || is_part(wanted, known)
+    similarity(known, wanted) >= MIN_LIKENESS || is_part(known, wanted) || is_part(wanted, known)
 }
 
 fn is_headless(service: &Service) -> bool {

@@ -1,4 +1,5 @@
 use tracer_evidence::cluster::Labels;
+use tracer_evidence::names::similarity;
 
 use super::patch::json_patch;
 use super::spelling::is_misspelling;
@@ -121,7 +122,7 @@ impl Difference<'_> {
     fn likeness(&self) -> f64 {
         match self.found {
             Some((_, value)) if value == self.wanted.1 => 0.7,
-            Some((_, value)) => strsim::normalized_damerau_levenshtein(value, self.wanted.1),
+            Some((_, value)) => similarity(value, self.wanted.1),
             None => 0.0,
         }
     }

@@ -1,5 +1,7 @@
 //! Tells a slip of the fingers from the name of something else.
 
+use tracer_evidence::names::are_comparable;
+
 /// In shorter words, one letter more or less makes another word: `db` and `dbx`.
 const MIN_FOR_OMISSION: usize = 4;
 /// In shorter words, another letter makes another word: `api` and `app`, `east` and `west`.
@@ -14,7 +16,7 @@ pub fn is_misspelling(one: &str, other: &str) -> bool {
         Vec::from_iter(runs.map(str::to_owned))
     };
     // Other numbers mean another version or shard.
-    if one == other || numbers(one) != numbers(other) {
+    if one == other || !are_comparable(one, other) || numbers(one) != numbers(other) {
         return false;
     }
     let (one, other) = (words(one), words(other));
@@ -44,6 +46,12 @@ mod tests {
         {
             assert!(is_misspelling(one, other) && is_misspelling(other, one), "{one} {other}");
         }
+    }
+
+    #[test]
+    fn a_word_longer_than_any_name_has_no_slips() {
+        let has_slip = |length| is_misspelling(&"a".repeat(length), &"a".repeat(length - 1));
+        assert!(has_slip(253) && !has_slip(254));
     }
 
     #[test]
