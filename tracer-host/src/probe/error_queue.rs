@@ -1,6 +1,7 @@
 //! The ICMP errors that `IP_RECVERR` keeps for a socket, including those that TCP takes as soft.
 
 use std::mem::offset_of;
+use std::ops::Range;
 
 use libc::{cmsghdr, sock_extended_err, sockaddr_in, sockaddr_in6};
 use tracer_evidence::net::IcmpError;
@@ -12,6 +13,8 @@ use crate::sys;
 
 /// Room for the one control message that these sockets get.
 const CONTROL_LEN: usize = 128;
+/// rustix panics at any other number.
+const ERRNOS: Range<i32> = 1..4096;
 
 pub fn take(socket: BorrowedFd<'_>) -> Option<Outcome> {
     let mut control = [0u8; CONTROL_LEN];
@@ -41,6 +44,23 @@ pub fn parse(error: &[u8]) -> Option<Outcome> {
     let from = sys::address(family, sender.get(offset..)?).filter(|from| !from.is_unspecified());
     match IcmpError::decode(family == sys::AF_INET6, kind, code, mtu) {
         Some(error) => Some(Outcome::Icmp { from, error }),
-        None => (errno > 0).then(|| failed(Errno::from_raw_os_error(errno))),
+        None => ERRNOS.contains(&errno).then(|| failed(Errno::from_raw_os_error(errno))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_number_that_is_no_errno_is_no_outcome() {
+        const PARAMETER_PROBLEM: u8 = 12;
+        let read = |errno: i32| {
+            parse(
+                &[&errno.to_ne_bytes()[..], &[libc::SO_EE_ORIGIN_ICMP, PARAMETER_PROBLEM], &[0; 26]].concat(),
+            )
+        };
+        assert!(matches!(read(libc::EPROTO), Some(Outcome::Failed { errno: libc::EPROTO, .. })));
+        assert!([i32::MIN, 0, 4096, i32::MAX].map(read).iter().all(Option::is_none));
     }
 }
