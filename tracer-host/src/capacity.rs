@@ -38,11 +38,8 @@ impl Host {
     }
 
     pub fn refusals(&self) -> Result<Refusals> {
-        let mut refusals = Refusals::default();
-        for family in [sys::AF_INET, sys::AF_INET6] {
-            refusals.neighbour_overflows +=
-                self.neighbour_table(family)?.map_or(0, |(_, overflows)| overflows);
-        }
+        let tables = [self.neighbour_table(sys::AF_INET)?, self.neighbour_table(sys::AF_INET6)?];
+        let mut refusals = Refusals { neighbour_overflows: overflows(tables), ..Refusals::default() };
         // Asking would load the module.
         if self.conntrack_fill().is_none() {
             return Ok(refusals);
@@ -115,10 +112,26 @@ impl Host {
     }
 }
 
+fn overflows(tables: [Option<(Fill, u64)>; 2]) -> u64 {
+    tables.into_iter().flatten().fold(0, |sum, (_, overflows)| sum.saturating_add(overflows))
+}
+
 /// How full it is, and how often it has overflowed.
 fn parse_table(message: Message<'_>) -> Option<(Fill, u64)> {
     let attrs = message.attrs(NDTMSG_LEN);
     let entries = u32::from_ne_bytes(field(attrs.get(NDTA_CONFIG)?.value, CONFIG_ENTRIES)?);
     let fill = Fill { entries: entries.into(), limit: attrs.get(NDTA_THRESH3)?.u32()?.into() };
     Some((fill, u64::from_ne_bytes(field(attrs.get(NDTA_STATS)?.value, STATS_TABLE_FULLS)?)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_sum_of_overflows_stops_at_the_largest_number() {
+        let table = |overflows| Some((Fill { entries: 0, limit: 1 }, overflows));
+        assert_eq!(overflows([table(2), table(3)]), 5);
+        assert_eq!(overflows([table(u64::MAX), table(1)]), u64::MAX);
+    }
 }
