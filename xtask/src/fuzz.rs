@@ -6,8 +6,8 @@ use crate::prelude::*;
 use crate::shell::{self, Run, Steps};
 use crate::{cargo, setup};
 
-/// An input that takes longer, or more memory at once, is a find.
-const LIMITS: [&str; 2] = ["-timeout=10", "-malloc_limit_mb=256"];
+/// An input that takes longer, or more memory, is a find. A limit on one allocation would need a sanitizer.
+const LIMITS: [&str; 2] = ["-timeout=10", "-rss_limit_mb=2048"];
 /// Or else the few inputs with a very long text take most of the time.
 const PREFER_QUICK_INPUTS: &str = "-entropic_scale_per_exec_time=1";
 /// It takes its seeds from the recorded snapshots.
