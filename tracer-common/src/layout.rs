@@ -33,6 +33,9 @@ pub mod reason {
 pub struct Layout {
     /// Keeps a pod from choosing flows that collide with another's.
     pub hash_seed: u64,
+    /// The addresses of the function that holds the tracepoint `kfree_skb`. Both are 0 if they are hidden.
+    pub freeing_start: u64,
+    pub freeing_end: u64,
     pub reason_classes: [u8; CLASSIFIED_REASONS],
     pub stall: StallLayout,
     pub closing: ClosingLayout,

@@ -2,6 +2,9 @@
 
 use core::mem::MaybeUninit;
 
+use aya_ebpf::EbpfContext;
+use aya_ebpf::helpers::generated::bpf_get_stack;
+use aya_ebpf::programs::BtfTracePointContext;
 use tracer_common::layout::{CLASSIFIED_REASONS, reason};
 use tracer_common::limits::{NODE_SLOT, WIDE_SLOTS};
 use tracer_common::packet::{Flow, NO_REASON, NO_UID, TCP, UDP, place, segment};
@@ -17,6 +20,8 @@ use crate::{
 const PACKET_BROADCAST: u8 = 1;
 const PACKET_MULTICAST: u8 = 2;
 const PACKET_OTHERHOST: u8 = 3;
+/// The program's own frames and the tracepoint's come first.
+const STACK_FRAMES: usize = 12;
 
 #[inline(always)]
 pub fn is_wanted(reason: u32) -> bool {
@@ -25,6 +30,30 @@ pub fn is_wanted(reason: u32) -> bool {
         reason::UNREAD => fast_path::is_any_watched(),
         _ => true,
     }
+}
+
+/// Where the kernel dropped it. If the compiler has split the freeing function in two, the tracepoint names only
+/// the first half, as on arm64 with Linux 5.10. The stack then has its caller.
+#[inline(never)]
+pub fn location(context: &BtfTracePointContext) -> u64 {
+    let named = kernel::argument(context, 1);
+    if named < layout!(freeing_start) || named >= layout!(freeing_end) {
+        return named;
+    }
+    let mut stack = MaybeUninit::<[u64; STACK_FRAMES]>::uninit();
+    // SAFETY: the helper fills the whole buffer, whether it fails or not.
+    let stack = unsafe {
+        bpf_get_stack(context.as_ptr(), stack.as_mut_ptr().cast(), size_of_val(&stack) as u32, 0);
+        stack.assume_init_ref()
+    };
+    let mut caller = 0;
+    for index in 1..STACK_FRAMES {
+        // All ones if the frame before is the named one. A branch would cost the verifier a path for each.
+        let difference = stack[index - 1] ^ named;
+        let is_next = volatile(&((difference | difference.wrapping_neg()) >> 63)).wrapping_sub(1);
+        caller |= stack[index] & is_next;
+    }
+    if caller == 0 { named } else { caller }
 }
 
 /// `receiver` is the socket that the packet was meant for, on kernels that say.

@@ -112,7 +112,7 @@ fn examine_drop(context: &BtfTracePointContext) -> Option<&'static Work> {
     }
     let work = Work::begin(Program::Drop)?;
     let receiver = kernel::optional_argument(context, layout!(drop_socket_argument));
-    work.event.sighting.drop.location = argument(context, 1);
+    work.event.sighting.drop.location = drops::location(context);
     work.event.sighting.drop.reason = reason;
     drops::observe(work, skb, Socket(receiver.unwrap_or(0)));
     Some(work)

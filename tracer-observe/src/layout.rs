@@ -8,10 +8,13 @@ use std::{fs, io};
 use tracer_common::layout::{ABSENT, CLASSIFIED_REASONS, ConntrackLayout, Layout, Tuple, reason};
 
 use crate::btf::Btf;
+use crate::symbols::Symbols;
 use crate::{Error, closings, meter, stalls};
 
 const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
 pub const CONNTRACK_BTF: &str = "/sys/kernel/btf/nf_conntrack";
+/// Newest first. Each has made an inline wrapper of the next.
+const FREEING_FUNCTIONS: [&str; 3] = ["sk_skb_reason_drop", "kfree_skb_reason", "kfree_skb"];
 
 /// The features to do without, though the kernel has them.
 #[derive(Clone, Copy, Debug, Default)]
@@ -42,6 +45,12 @@ impl Kernel {
         Ok(Self { layout, conntrack, reasons })
     }
 
+    pub fn with_symbols(mut self, symbols: &Symbols) -> Self {
+        let span = FREEING_FUNCTIONS.into_iter().find_map(|name| symbols.span(name)).unwrap_or_default();
+        (self.layout.freeing_start, self.layout.freeing_end) = (span.start, span.end);
+        self
+    }
+
     pub fn masked(mut self, mask: Mask) -> Self {
         if mask.drop_reasons {
             self.reasons.clear();
@@ -65,6 +74,8 @@ fn layout(btf: &Btf, reasons: &HashMap<u32, String>) -> Result<Layout, Error> {
     let (cast_function, cast_type) = cast.unwrap_or_default();
     Ok(Layout {
         hash_seed: RandomState::new().hash_one(()),
+        freeing_start: 0,
+        freeing_end: 0,
         reason_classes: std::array::from_fn::<_, CLASSIFIED_REASONS, _>(class),
         stall: stalls::layout(btf).unwrap_or_default(),
         closing: closings::layout(btf).unwrap_or_default(),

@@ -19,6 +19,7 @@ use crate::layout::{Kernel, Mask};
 use crate::programs::Hooks;
 use crate::recent::{Proof, Reported};
 use crate::state::State;
+use crate::symbols::Symbols;
 use crate::{
     DEFAULT_POD_CAPACITY, DnsCapture, EdgeReading, Error, ListenerChange, MeterReading, Unreported, lockdown,
     programs, readiness,
@@ -59,12 +60,13 @@ impl Observer {
             return Err(Error::Lockdown);
         }
         let hooks = if !mask.tcx && attach::has_tcx() { hooks } else { Hooks::Tracepoints };
-        let kernel = Kernel::read()?.masked(mask);
+        let symbols = Symbols::read();
+        let kernel = Kernel::read()?.with_symbols(&symbols).masked(mask);
         let (mut ebpf, sources) = programs::load(hooks, &kernel.layout, pods)?;
         #[cfg(feature = "debug-log")]
         programs::forward_log(&mut ebpf)?;
         let (sender, receiver) = mpsc::channel(QUEUED_FAILURES);
-        let state = State::new(&mut ebpf, kernel, sources, sender)?;
+        let state = State::new(&mut ebpf, kernel, symbols, sources, sender)?;
         let [failures, watched] = state.readiness()?;
         let state = Arc::new(Mutex::new(state));
         let reader = tokio::spawn(read(state.clone(), failures, watched));

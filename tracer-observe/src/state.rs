@@ -62,10 +62,11 @@ impl State {
     pub fn new(
         ebpf: &mut Ebpf,
         kernel: Kernel,
+        symbols: Symbols,
         programs: Vec<Source>,
         failures: Sender<Reported>,
     ) -> Result<Self, Error> {
-        let (slots, symbols) = (SlotTable::new(ebpf)?, Symbols::read());
+        let slots = SlotTable::new(ebpf)?;
         let translations = Translations::new(ebpf, kernel.layout.hash_seed)?;
         let mut state = Self {
             decoder: Decoder { clock: Clock::new(), slots, symbols, reasons: kernel.reasons, translations },

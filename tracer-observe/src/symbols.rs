@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
+use std::ops::Range;
 
 /// Drops come from a few dozen places.
 const MAX_CACHED: usize = 4096;
@@ -61,13 +62,24 @@ impl Symbols {
         name
     }
 
+    /// Without the compiler's suffixes, such as `.cold`.
     pub fn look_up(&self, address: u64) -> Option<&str> {
         let index = self.functions.partition_point(|&(start, _)| start <= address).checked_sub(1)?;
-        self.names[self.functions[index].1 as usize..].lines().next()
+        self.name_at(self.functions[index].1).split('.').next().filter(|name| !name.is_empty())
+    }
+
+    /// The addresses of the function with exactly that name.
+    pub fn span(&self, name: &str) -> Option<Range<u64>> {
+        let &(start, _) = self.functions.iter().find(|(_, place)| self.name_at(*place) == name)?;
+        Some(start..self.functions.get(self.functions.partition_point(|&(other, _)| other <= start))?.0)
+    }
+
+    fn name_at(&self, place: u32) -> &str {
+        self.names[place as usize..].lines().next().unwrap_or_default()
     }
 }
 
-/// A function's address and name, without the compiler's suffixes such as `.cold`.
+/// A function's address and name.
 fn function(line: &str) -> Option<(u64, &str)> {
     let (address, rest) = line.split_once(' ')?;
     let name = rest.strip_prefix("t ").or_else(|| rest.strip_prefix("T "))?;
@@ -76,7 +88,7 @@ fn function(line: &str) -> Option<(u64, &str)> {
         return None;
     }
     let address = u64::from_str_radix(address, 16).ok().filter(|&address| address != 0)?;
-    Some((address, name.split(['.', '\t', '\n']).next().filter(|name| !name.is_empty())?))
+    Some((address, name.split(['\t', '\n']).next().filter(|name| !name.is_empty())?))
 }
 
 fn loaded_modules() -> Vec<String> {
@@ -94,6 +106,12 @@ mod tests {
             Symbols::parse(&b"300 t in_module\t[bridge]\n100 T first\n180 d data\n200 t second.cold\n"[..]);
         let names = [0xff, 0x100, 0x1ff, 0x200, 0x340].map(|address| table.look_up(address));
         assert_eq!(names, [None, Some("first"), Some("first"), Some("second"), Some("in_module")]);
+    }
+
+    #[test]
+    fn a_functions_span_leaves_out_what_was_split_off_it() {
+        let table = Symbols::parse(&b"100 t free.part.0\n200 T free\n200 T alias\n280 T next\n"[..]);
+        assert_eq!(["free", "fre", "next"].map(|name| table.span(name)), [Some(0x200..0x280), None, None]);
     }
 
     #[test]

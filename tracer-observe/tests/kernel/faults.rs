@@ -126,7 +126,8 @@ fn dead_neighbour(lab: &Lab, family: Family) {
     let (_socket, flow) = dial(&lab.client, Udp, family.outside(9, 98));
     let (_, site) = first_drop(lab, flow, "dead neighbour");
     // Where its last call is no jump, as on arm64, the callback itself shows.
-    assert!(matches!(site.function.as_deref(), Some("neigh_invalidate" | "arp_error_report")), "{site:?}");
+    let places = ["neigh_invalidate", "arp_error_report", "ndisc_error_report"];
+    assert!(site.function.as_deref().is_some_and(|it| places.contains(&it)), "{site:?}");
     assert_eq!(lab.await_failure(flow, |it| it.drop.is_some()).attempt.origin, local(&lab.client));
 }
 
