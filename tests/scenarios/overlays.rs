@@ -9,6 +9,7 @@ pub const DEVICE: &str = "overlay0";
 const SETTINGS: &str = "id 7 dstport 8472";
 
 /// Makes the device, with a fixed neighbour for the other node, and routes that node's pods through it.
+/// Older kernels take no IPv6 gateway that another route covers.
 fn make_device(node: Machine, settings: &str) -> String {
     let peer = if node == NODE1 { NODE2 } else { NODE1 };
     let mac = |machine| if machine == NODE1 { "02:42:00:00:77:01" } else { "02:42:00:00:77:02" };
@@ -20,13 +21,14 @@ fn make_device(node: Machine, settings: &str) -> String {
          ip neigh add {v4} lladdr {far_mac} dev {DEVICE}
          ip neigh add {v6} lladdr {far_mac} dev {DEVICE}
          ip route replace {} via {v4} dev {DEVICE} onlink
-         ip route replace {} via {v6} dev {DEVICE} onlink",
+         ip -6 route flush {range6}
+         ip route add {range6} via {v6} dev {DEVICE} onlink",
         mac(node),
         node.address().v4,
         node.pod_address(0).v4,
         peer.address().v4,
         range.v4,
-        range.v6,
+        range6 = range.v6,
         v4 = gateway.v4,
         v6 = gateway.v6,
     )

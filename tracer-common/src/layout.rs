@@ -28,14 +28,30 @@ pub mod reason {
     pub const UNREAD: u8 = 5;
 }
 
+/// A kernel function's addresses. It is empty if they are hidden.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Span {
+    pub start: u64,
+    pub end: u64,
+}
+
+impl Span {
+    #[inline(always)]
+    pub fn contains(self, address: u64) -> bool {
+        address.wrapping_sub(self.start) < self.end.wrapping_sub(self.start)
+    }
+}
+
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Layout {
     /// Keeps a pod from choosing flows that collide with another's.
     pub hash_seed: u64,
-    /// The addresses of the function that holds the tracepoint `kfree_skb`. Both are 0 if they are hidden.
-    pub freeing_start: u64,
-    pub freeing_end: u64,
+    /// The function that holds the tracepoint `kfree_skb`.
+    pub freeing: Span,
+    /// The function that drops for netfilter, on kernels that give no reason for it.
+    pub filtering: Span,
     pub reason_classes: [u8; CLASSIFIED_REASONS],
     pub stall: StallLayout,
     pub closing: ClosingLayout,

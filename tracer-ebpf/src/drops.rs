@@ -37,7 +37,7 @@ pub fn is_wanted(reason: u32) -> bool {
 #[inline(never)]
 pub fn location(context: &BtfTracePointContext) -> u64 {
     let named = kernel::argument(context, 1);
-    if named < layout!(freeing_start) || named >= layout!(freeing_end) {
+    if !layout!(freeing).contains(named) {
         return named;
     }
     let mut stack = MaybeUninit::<[u64; STACK_FRAMES]>::uninit();
@@ -173,7 +173,9 @@ fn is_routine(work: &Work) -> bool {
     match reason_class(work.event.sighting.drop.reason) {
         reason::ROUTINE | reason::UNREAD => true,
         reason::ROUTINE_LATER => work.is_reply() || !(datagram || handshake),
-        reason::VAGUE => !(datagram || handshake),
+        reason::VAGUE => {
+            !(datagram || handshake || layout!(filtering).contains(work.event.sighting.drop.location))
+        }
         _ => false,
     }
 }

@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::mem::offset_of;
+use std::ops::Range;
 use std::{fs, io};
 
-use tracer_common::layout::{ABSENT, CLASSIFIED_REASONS, ConntrackLayout, Layout, Tuple, reason};
+use tracer_common::layout::{ABSENT, CLASSIFIED_REASONS, ConntrackLayout, Layout, Span, Tuple, reason};
 
 use crate::btf::Btf;
 use crate::symbols::Symbols;
@@ -46,8 +47,9 @@ impl Kernel {
     }
 
     pub fn with_symbols(mut self, symbols: &Symbols) -> Self {
-        let span = FREEING_FUNCTIONS.into_iter().find_map(|name| symbols.span(name)).unwrap_or_default();
-        (self.layout.freeing_start, self.layout.freeing_end) = (span.start, span.end);
+        let span = |name| symbols.span(name).map(|Range { start, end }| Span { start, end });
+        self.layout.freeing = FREEING_FUNCTIONS.into_iter().find_map(span).unwrap_or_default();
+        self.layout.filtering = span("nf_hook_slow").unwrap_or_default();
         self
     }
 
@@ -74,8 +76,8 @@ fn layout(btf: &Btf, reasons: &HashMap<u32, String>) -> Result<Layout, Error> {
     let (cast_function, cast_type) = cast.unwrap_or_default();
     Ok(Layout {
         hash_seed: RandomState::new().hash_one(()),
-        freeing_start: 0,
-        freeing_end: 0,
+        freeing: Span::default(),
+        filtering: Span::default(),
         reason_classes: std::array::from_fn::<_, CLASSIFIED_REASONS, _>(class),
         stall: stalls::layout(btf).unwrap_or_default(),
         closing: closings::layout(btf).unwrap_or_default(),

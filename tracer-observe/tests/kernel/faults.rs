@@ -19,6 +19,7 @@ pub fn run(lab: &Lab) {
         datagram_to_closed_port(lab, family);
         unanswered(lab, family);
         reset_by_server(lab, family);
+        open_connection_meets_a_rule(lab, family);
         from_the_node(lab, family);
         if lab.wiring == Wiring::Bridged {
             hairpin_off(lab, family);
@@ -86,6 +87,16 @@ fn reset_by_server(lab: &Lab, family: Family) {
     assert_eq!(lab.await_failure(flow, ends(Ending::Reset)).attempt.origin, local(&lab.client));
     let clients_own = |it: &Failure| [it.attempt.flow.client, it.attempt.flow.server].contains(&quiet.client);
     assert_eq!(lab.failures(|it| clients_own(it) && ends(Ending::Reset)(it)), []);
+}
+
+/// Such a drop is kept, though on an old kernel only its place tells it from the ends of healthy connections.
+fn open_connection_meets_a_rule(lab: &Lab, family: Family) {
+    let listener = listen(&lab.server, Tcp, family.pod(SERVER, 1005));
+    let (socket, flow) = dial(&lab.client, Tcp, family.service(1005));
+    let _accepted = listener.accept().unwrap();
+    lab.node.nft(&format!("add rule inet lab forward tcp sport {} tcp dport 1005 drop", flow.client.port()));
+    socket.send(b"late").unwrap();
+    assert_cause(&first_drop(lab, flow, "open connection").1, "NETFILTER_DROP", &["nf_hook_slow"]);
 }
 
 fn from_the_node(lab: &Lab, family: Family) {
