@@ -37,7 +37,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
 
     let symbols = Symbols::parse(data);
     for name in [0, 1 << 63, u64::MAX].into_iter().filter_map(|address| symbols.look_up(address)) {
-        assert!(text.contains(name) && !name.contains(['.', '\n']), "{name:?}");
+        assert!(text.contains(&name) && !name.contains(['.', '\n']), "{name:?}");
     }
 
     let (_, config) = host.cni_config().unwrap().unwrap();

@@ -14,8 +14,6 @@ use crate::{Error, closings, meter, stalls};
 
 const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
 pub const CONNTRACK_BTF: &str = "/sys/kernel/btf/nf_conntrack";
-/// Newest first. Each has made an inline wrapper of the next.
-const FREEING_FUNCTIONS: [&str; 3] = ["sk_skb_reason_drop", "kfree_skb_reason", "kfree_skb"];
 
 /// The features to do without, though the kernel has them.
 #[derive(Clone, Copy, Debug, Default)]
@@ -47,9 +45,12 @@ impl Kernel {
     }
 
     pub fn with_symbols(mut self, symbols: &Symbols) -> Self {
-        let span = |name| symbols.span(name).map(|Range { start, end }| Span { start, end });
-        self.layout.freeing = FREEING_FUNCTIONS.into_iter().find_map(span).unwrap_or_default();
-        self.layout.filtering = span("nf_hook_slow").unwrap_or_default();
+        // Each of the first three has made an inline wrapper of the next.
+        let spans = symbols.spans(["sk_skb_reason_drop", "kfree_skb_reason", "kfree_skb", "nf_hook_slow"]);
+        let [newest, newer, oldest, filtering] =
+            spans.map(|it| it.map(|Range { start, end }| Span { start, end }));
+        self.layout.freeing = newest.or(newer).or(oldest).unwrap_or_default();
+        self.layout.filtering = filtering.unwrap_or_default();
         self
     }
 

@@ -2,18 +2,49 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Read};
 use std::ops::Range;
+
+use flate2::Compression;
+use flate2::bufread::{DeflateDecoder, DeflateEncoder};
+use itertools::Itertools;
 
 /// Drops come from a few dozen places.
 const MAX_CACHED: usize = 4096;
+const FUNCTIONS_PER_BLOCK: usize = 1024;
+
+/// Neighbouring functions. A kernel has 100,000, whose plain names would be a tenth of the agent's memory.
+struct Block {
+    start: u64,
+    /// A line for each: how far past the start it lies, and its name.
+    deflated: Box<[u8]>,
+}
+
+impl Block {
+    fn of(functions: &[(u64, Range<usize>)], names: &str) -> io::Result<Self> {
+        let start = functions[0].0;
+        let lines = functions.iter().format_with("\n", |(address, name), write| {
+            write(&format_args!("{:x} {}", address - start, &names[name.clone()]))
+        });
+        let mut deflated = Vec::new();
+        DeflateEncoder::new(lines.to_string().as_bytes(), Compression::fast()).read_to_end(&mut deflated)?;
+        Ok(Self { start, deflated: deflated.into() })
+    }
+
+    fn functions(&self) -> Vec<(u64, String)> {
+        let function = |line: &str| {
+            let (offset, name) = line.split_once(' ')?;
+            Some((self.start + u64::from_str_radix(offset, 16).ok()?, name.to_owned()))
+        };
+        let text = io::read_to_string(DeflateDecoder::new(&*self.deflated)).unwrap_or_default();
+        text.lines().filter_map(function).collect()
+    }
+}
 
 #[derive(Default)]
 pub struct Symbols {
-    /// Each function's address, and where its name starts in `names`. Sorted.
-    functions: Vec<(u64, u32)>,
-    /// Each name ends with a newline.
-    names: String,
+    /// Sorted.
+    blocks: Vec<Block>,
     /// The modules that were loaded when the table was read.
     modules: Vec<String>,
     cache: HashMap<u64, Option<String>>,
@@ -28,22 +59,21 @@ impl Symbols {
     }
 
     pub fn parse(mut kallsyms: impl BufRead) -> Self {
-        let (mut table, mut line) = (Self::default(), String::new());
+        let (mut functions, mut names, mut line) = (Vec::new(), String::new(), String::new());
         while kallsyms.read_line(&mut line).is_ok_and(|length| length > 0) {
             if let Some((address, name)) = function(&line) {
-                table.functions.push((address, table.names.len() as u32));
-                table.names.extend([name, "\n"]);
+                functions.push((address, names.len()..names.len() + name.len()));
+                names.push_str(name);
             }
             line.clear();
         }
-        table.functions.sort_unstable();
-        table.functions.shrink_to_fit();
-        table.names.shrink_to_fit();
-        table
+        functions.sort_by_key(|(address, _)| *address);
+        let blocks = functions.chunks(FUNCTIONS_PER_BLOCK).flat_map(|functions| Block::of(functions, &names));
+        Self { blocks: blocks.collect(), ..Self::default() }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.functions.is_empty()
+        self.blocks.is_empty()
     }
 
     pub fn name(&mut self, address: u64) -> Option<String> {
@@ -57,25 +87,31 @@ impl Symbols {
         if self.cache.len() >= MAX_CACHED {
             self.cache.clear();
         }
-        let name = self.look_up(address).map(str::to_owned);
+        let name = self.look_up(address);
         self.cache.insert(address, name.clone());
         name
     }
 
     /// Without the compiler's suffixes, such as `.cold`.
-    pub fn look_up(&self, address: u64) -> Option<&str> {
-        let index = self.functions.partition_point(|&(start, _)| start <= address).checked_sub(1)?;
-        self.name_at(self.functions[index].1).split('.').next().filter(|name| !name.is_empty())
+    pub fn look_up(&self, address: u64) -> Option<String> {
+        let block = self.blocks.iter().rfind(|block| block.start <= address)?;
+        let (_, name) = block.functions().into_iter().rfind(|(start, _)| *start <= address)?;
+        name.split('.').next().filter(|name| !name.is_empty()).map(str::to_owned)
     }
 
-    /// The addresses of the function with exactly that name.
-    pub fn span(&self, name: &str) -> Option<Range<u64>> {
-        let &(start, _) = self.functions.iter().find(|(_, place)| self.name_at(*place) == name)?;
-        Some(start..self.functions.get(self.functions.partition_point(|&(other, _)| other <= start))?.0)
-    }
-
-    fn name_at(&self, place: u32) -> &str {
-        self.names[place as usize..].lines().next().unwrap_or_default()
+    /// The addresses of the functions with exactly these names.
+    pub fn spans<const N: usize>(&self, names: [&str; N]) -> [Option<Range<u64>>; N] {
+        let mut spans = [const { None::<Range<u64>> }; N];
+        for (address, name) in self.blocks.iter().flat_map(Block::functions) {
+            for (span, wanted) in spans.iter_mut().zip(names) {
+                match span {
+                    None if name == wanted => *span = Some(address..address),
+                    Some(span) if span.start == span.end => span.end = address,
+                    _ => {}
+                }
+            }
+        }
+        spans
     }
 }
 
@@ -105,13 +141,27 @@ mod tests {
         let table =
             Symbols::parse(&b"300 t in_module\t[bridge]\n100 T first\n180 d data\n200 t second.cold\n"[..]);
         let names = [0xff, 0x100, 0x1ff, 0x200, 0x340].map(|address| table.look_up(address));
-        assert_eq!(names, [None, Some("first"), Some("first"), Some("second"), Some("in_module")]);
+        assert_eq!(
+            names.each_ref().map(Option::as_deref),
+            [None, Some("first"), Some("first"), Some("second"), Some("in_module")]
+        );
     }
 
     #[test]
     fn a_functions_span_leaves_out_what_was_split_off_it() {
         let table = Symbols::parse(&b"100 t free.part.0\n200 T free\n200 T alias\n280 T next\n"[..]);
-        assert_eq!(["free", "fre", "next"].map(|name| table.span(name)), [Some(0x200..0x280), None, None]);
+        assert_eq!(table.spans(["free", "fre"]), [Some(0x200..0x280), None]);
+    }
+
+    #[test]
+    fn no_function_is_lost_between_blocks() {
+        let count = 2 * FUNCTIONS_PER_BLOCK as u64 + 1;
+        let text = (1..=count).map(|number| format!("{:x} t f{number}", number * 16)).join("\n");
+        let table = Symbols::parse(text.as_bytes());
+        for number in [1, count / 2, count / 2 + 1, count] {
+            assert_eq!(table.look_up(number * 16 + 15), Some(format!("f{number}")));
+        }
+        assert_eq!(table.spans([&format!("f{}", count / 2)]), [Some(count / 2 * 16..count / 2 * 16 + 16)]);
     }
 
     #[test]
