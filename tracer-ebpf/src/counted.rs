@@ -24,10 +24,13 @@ static COUNTED: Array<Bucket> = Array::with_max_entries(BUCKETS, 0);
 #[inline(always)]
 fn locate(flow: &Flow, sequence: u32) -> Option<(&'static mut Bucket, u64)> {
     let ends = of_address(of_address(layout!(hash_seed), &flow.client), &flow.server);
-    let call = mix(ends, flow.server_port.into());
-    // Linux hands out even ports first. So a whole range of them, to one server, fits.
-    let index = (place(call, BUCKETS) + u32::from(flow.client_port / 2)) % BUCKETS;
-    let tag = mix(call, u64::from(sequence) << 16 | u64::from(flow.client_port));
+    // Linux hands out even ports first. So a whole range of them to one server fits, and a scan stays in the cache.
+    let index =
+        (place(ends, BUCKETS) + u32::from(flow.client_port / 2) + u32::from(flow.server_port)) % BUCKETS;
+    let tag = mix(
+        ends,
+        u64::from(sequence) << 32 | u64::from(flow.server_port) << 16 | u64::from(flow.client_port),
+    );
     Some((element(&COUNTED, index)?, tag & !TIME_BITS))
 }
 

@@ -7,7 +7,7 @@ use crate::kernel::read;
 use crate::parse::{TCP_ACK, TCP_RST, TCP_SYN, UDP_HEADER};
 
 /// Reads a SYN, or a datagram that is not empty, and gives its sequence number. Any other gets the protocol 0.
-#[inline(never)]
+#[inline(always)]
 pub fn read_into(flow: &mut Flow, header: u64) -> u32 {
     const FRAGMENT_OFFSET: u16 = 0x1fff;
     let words = read::<[u64; 7]>(header, 0).map(u64::from_le);

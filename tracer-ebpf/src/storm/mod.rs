@@ -89,7 +89,7 @@ fn spell() -> u64 {
 }
 
 /// Whether the drop is part of a storm, and has been counted.
-#[inline(never)]
+#[inline(always)]
 pub fn count(context: &BtfTracePointContext) -> bool {
     let Some(trails) = trails() else { return false };
     trails.kind = 0;
@@ -185,12 +185,14 @@ impl Trail {
 
 impl Trails {
     /// What the drop at hand adds to a count. A connection counts once, however often it tries.
-    #[inline(never)]
+    #[inline(always)]
     fn weigh(&mut self) -> u64 {
         if self.flow.protocol != TCP {
             return 1;
         }
-        conntrack::tuples(self.conntrack, &mut self.flow, &mut self.translated);
+        if self.conntrack != 0 {
+            conntrack::tuples(self.conntrack, &mut self.flow, &mut self.translated);
+        }
         counted::insert(&self.flow, self.sequence, self.examined_at).into()
     }
 
