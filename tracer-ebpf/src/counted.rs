@@ -41,7 +41,7 @@ fn holds(bucket: &Bucket, tag: u64) -> bool {
     (is_same(bucket[0]) | is_same(bucket[1]) | is_same(bucket[2]) | is_same(bucket[3])) >> 63 != 0
 }
 
-#[inline(never)]
+#[inline(always)]
 pub fn contains(flow: &Flow, sequence: u32) -> bool {
     flow.protocol == TCP && locate(flow, sequence).is_some_and(|(bucket, tag)| holds(bucket, tag))
 }

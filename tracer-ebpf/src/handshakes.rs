@@ -25,7 +25,7 @@ static SHORTCUTS: Array<u32> = Array::with_max_entries(SHORTCUT_COUNT, 0);
 
 type Found = Option<&'static mut Handshake>;
 
-#[inline(never)]
+#[inline(always)]
 fn first_way(flow: &Flow, slot: u32) -> u32 {
     hash::first_way(layout!(hash_seed), flow, slot)
 }
@@ -35,7 +35,7 @@ fn shortcut(flow: &Flow) -> Option<&'static mut u32> {
     element(&SHORTCUTS, hash::of_client(layout!(hash_seed), flow) as u32 % SHORTCUT_COUNT)
 }
 
-#[inline(never)]
+#[inline(always)]
 fn by_shortcut(flow: &Flow) -> Found {
     element(&HANDSHAKES, *shortcut(flow)?)
 }
@@ -47,7 +47,7 @@ fn in_slot(flow: &Flow, slot: u32) -> Found {
 }
 
 /// The attempt with this flow before or after NAT. `slot` is where to look first.
-#[inline(never)]
+#[inline(always)]
 pub fn find(flow: &Flow, slot: u32) -> Found {
     in_slot(flow, slot)
         .or_else(|| by_shortcut(flow).filter(|entry| entry.first.same(flow) || entry.last.same(flow)))

@@ -241,7 +241,7 @@ impl Socket {
 }
 
 /// The inode of the namespace that a structure points to; 0 if there is no structure.
-#[inline(never)]
+#[inline(always)]
 fn netns_of(owner: u64, net_offset: u32) -> u32 {
     if owner == 0 { 0 } else { read(read(owner, net_offset), layout!(net_inode)) }
 }

@@ -20,7 +20,7 @@ pub fn has_inode(netns: u32) -> bool {
 }
 
 /// The inode of the device's namespace if that is the node's, and else 0.
-#[inline(never)]
+#[inline(always)]
 pub fn netns_of(device: Device) -> u32 {
     let netns = device.netns();
     if has_inode(netns) { netns } else { 0 }

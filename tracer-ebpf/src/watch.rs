@@ -58,12 +58,16 @@ fn covers_any_form(work: &Work, lost: u64) -> bool {
 }
 
 /// Reports the packet if it is watched.
-#[inline(never)]
+#[inline(always)]
 pub fn report(work: &Work) {
-    let sighting = &work.event.sighting;
-    if !is_active(sighting.flow.protocol) || !covers_any_form(work, 0) {
-        return;
+    if is_active(work.event.sighting.flow.protocol) && covers_any_form(work, 0) {
+        send(work);
     }
+}
+
+#[inline(never)]
+fn send(work: &Work) {
+    let sighting = &work.event.sighting;
     let bulk = work.event.routine != 0 || matches!(work.kind(), segment::DATAGRAM | segment::OTHER_TCP);
     let affordable = if bulk {
         afford(work.source, Budget::WatchedBulk, sighting.at)

@@ -58,7 +58,7 @@ pub fn spares(packet: &Packet) -> bool {
     is_spared
 }
 
-#[inline(never)]
+#[inline(always)]
 fn is_of_a_storm(header: u64, ifindex: u32) -> bool {
     let spell = spell();
     // SAFETY: it is one word.
