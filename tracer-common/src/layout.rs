@@ -48,7 +48,7 @@ impl Span {
 pub struct Layout {
     /// Keeps a pod from choosing flows that collide with another's.
     pub hash_seed: u64,
-    /// The function that holds the tracepoint `kfree_skb`.
+    /// The function that holds the tracepoint `kfree_skb`, if the compiler has split it.
     pub freeing: Span,
     /// The function that drops for netfilter, on kernels that give no reason for it.
     pub filtering: Span,

@@ -14,6 +14,16 @@ use crate::{Error, closings, meter, stalls};
 
 const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
 pub const CONNTRACK_BTF: &str = "/sys/kernel/btf/nf_conntrack";
+/// Netfilter's, and then each name that the freeing function has had, with that of a part split off it.
+const FUNCTIONS: [&str; 7] = [
+    "nf_hook_slow",
+    "sk_skb_reason_drop",
+    "sk_skb_reason_drop.part.0",
+    "kfree_skb_reason",
+    "kfree_skb_reason.part.0",
+    "kfree_skb",
+    "kfree_skb.part.0",
+];
 
 /// The features to do without, though the kernel has them.
 #[derive(Clone, Copy, Debug, Default)]
@@ -45,12 +55,12 @@ impl Kernel {
     }
 
     pub fn with_symbols(mut self, symbols: &Symbols) -> Self {
-        // Each of the first three has made an inline wrapper of the next.
-        let spans = symbols.spans(["sk_skb_reason_drop", "kfree_skb_reason", "kfree_skb", "nf_hook_slow"]);
-        let [newest, newer, oldest, filtering] =
-            spans.map(|it| it.map(|Range { start, end }| Span { start, end }));
-        self.layout.freeing = newest.or(newer).or(oldest).unwrap_or_default();
-        self.layout.filtering = filtering.unwrap_or_default();
+        let spans = symbols.spans(FUNCTIONS).map(|it| it.map(|Range { start, end }| Span { start, end }));
+        let [filtering, freeing @ ..] = spans;
+        // A program that can read the stack keeps `kernel.perf_event_max_stack` from being changed.
+        let split = freeing.as_chunks().0.iter().find_map(|&[whole, part]| part.and(whole));
+        (self.layout.freeing, self.layout.filtering) =
+            (split.unwrap_or_default(), filtering.unwrap_or_default());
         self
     }
 
