@@ -58,6 +58,12 @@ impl Load {
         matches!(self, Self::Connections | Self::OneFlowStorm | Self::ManyFlowStorm | Self::SynStorm)
     }
 
+    /// Traffic on loopback, which only the tracepoints of an old kernel see. CoreDNS's speed wanders on its own, so
+    /// lookups are held against lookups.
+    pub fn yardstick(self, rig: &Rig) -> Result<Step> {
+        if self == Self::Dns { lookups(rig, SERVER, Ipv4Addr::LOCALHOST) } else { echoes(rig) }
+    }
+
     pub fn prepare(self, rig: &Rig) -> Result<Step> {
         let flood = |make: fn() -> io::Result<Flood>| -> Result<Step> {
             let mut flood = rig.within(CLIENT, || Ok(make()?))?;
@@ -69,7 +75,7 @@ impl Load {
             Self::Requests => requests(rig),
             Self::Datagrams => datagrams(rig),
             Self::Connections => connections(rig),
-            Self::Dns => lookups(rig),
+            Self::Dns => lookups(rig, CLIENT, SERVICE),
             Self::OneFlowStorm => {
                 flood(|| Flood::datagrams(ANY, &[SocketAddrV4::new(FORBIDDEN[0], flood::PORTS.start)]))
             }
@@ -128,9 +134,15 @@ fn datagrams(rig: &Rig) -> Result<Step> {
     }))
 }
 
-fn lookups(rig: &Rig) -> Result<Step> {
-    let socket = rig.within(CLIENT, || Ok(UdpSocket::bind((ANY, 0))?))?;
-    socket.connect((SERVICE, 53))?;
+fn echoes(rig: &Rig) -> Result<Step> {
+    let socket = rig.within(CLIENT, || Ok(UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?))?;
+    socket.connect(socket.local_addr()?)?;
+    Ok(Box::new(move || socket.send(&[0]).and_then(|_| socket.recv(&mut [0])).map(|_| 1)))
+}
+
+fn lookups(rig: &Rig, pod: &str, server: Ipv4Addr) -> Result<Step> {
+    let socket = rig.within(pod, || Ok(UdpSocket::bind((ANY, 0))?))?;
+    socket.connect((server, 53))?;
     socket.set_read_timeout(Some(LOST))?;
     let (mut query, mut id) = (QUERY.to_vec(), 0_u16);
     Ok(Box::new(move || {

@@ -1,6 +1,5 @@
 //! Times a load by turns with a yardstick, since a shared machine's speed changes from moment to moment.
 
-use std::net::{Ipv4Addr, UdpSocket};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -25,12 +24,13 @@ pub fn repeat(time: Duration, mut step: impl FnMut() -> std::io::Result<u64>) ->
     Ok((operations, operations as f64 / start.elapsed().as_secs_f64()))
 }
 
-/// The medians of so many slices. The yardstick is datagrams on loopback, which only the tracepoints of an old kernel see.
-pub fn of(slices: usize, mut slice: impl FnMut() -> Result<(u64, f64)>) -> Result<Pace> {
-    let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
-    socket.connect(socket.local_addr()?)?;
-    let echo = || socket.send(&[0]).and_then(|_| socket.recv(&mut [0])).map(|_| 1);
-    let yardstick = || anyhow::Ok(repeat(YARDSTICK_TIME, echo)?.1);
+/// The medians of so many slices.
+pub fn of(
+    slices: usize,
+    mut yardstick: impl FnMut() -> std::io::Result<u64>,
+    mut slice: impl FnMut() -> Result<(u64, f64)>,
+) -> Result<Pace> {
+    let mut yardstick = || anyhow::Ok(repeat(YARDSTICK_TIME, &mut yardstick)?.1);
     let (mut before, mut rates, mut relative, mut operations) = (yardstick()?, Vec::new(), Vec::new(), 0);
     for _ in 0..slices {
         let ((done, rate), after) = (slice()?, yardstick()?);

@@ -13,8 +13,6 @@ use super::{Plan, bpf};
 
 /// A load's turn is cut into slices.
 const SLICES: usize = 80;
-/// CoreDNS's garbage collector and scheduler make its speed wander, so its turns are longer.
-const DNS_SLICES: usize = 1200;
 const SLICE: Duration = Duration::from_millis(1);
 /// What Linux 6.1 lacks.
 const AS_OLD_KERNEL: &str = "--without tcx,direct-reads";
@@ -122,11 +120,11 @@ fn start_servers(rig: &Rig, loads: &[Load]) -> Result<()> {
 
 fn run(rig: &Rig, load: Load) -> Result<Pace> {
     let step = (load != Load::Http).then(|| load.prepare(rig)).transpose()?;
-    let slices = if load == Load::Dns { DNS_SLICES } else { SLICES };
+    let yardstick = load.yardstick(rig)?;
     let pace = rig.within(CLIENT, || {
         rig::pin()?;
         match step {
-            Some(mut step) => pace::of(slices, || pace::repeat(SLICE, &mut step)),
+            Some(mut step) => pace::of(SLICES, yardstick, || pace::repeat(SLICE, &mut step)),
             // It runs for whole seconds, so no yardstick would be of the same moment.
             None => wrk(rig).map(|(operations, rate)| Pace { per_second: rate, relative: rate, operations }),
         }
