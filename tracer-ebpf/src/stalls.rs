@@ -2,11 +2,12 @@
 
 use aya_ebpf::helpers::generated::bpf_jiffies64;
 use tracer_common::closing::GOODBYE_BYTES;
+use tracer_common::packet::Sighting;
 use tracer_common::tables::{ORIGIN_BY_ADDRESS, ending};
 
 use crate::kernel::{LAYOUT, Skb, Socket, layout, read, volatile};
 use crate::work::{Program, Work};
-use crate::{closings, report, sockets};
+use crate::{closings, counted, report, sockets};
 
 const ESTABLISHED: u8 = 1;
 const FIN_WAIT1: u8 = 4;
@@ -15,6 +16,8 @@ const LAST_ACK: u8 = 9;
 const CLOSING: u8 = 11;
 /// A segment is reported when it has timed out this often in a row: after about 1.6 seconds on a LAN.
 const STALLED: u8 = 3;
+/// Now and then the kernel runs no program for a retry, so it may be reported as late as this.
+const LATEST: u8 = 5;
 /// And again after about 26 seconds, when the client's newer connections may tell more.
 const STILL_STALLED: u8 = 7;
 
@@ -26,7 +29,8 @@ macro_rules! offset {
 
 #[inline(always)]
 pub fn retransmitted(socket: Socket, skb: Skb) {
-    if offset!(known) == 0 || !matches!(read(socket.0, offset!(timeouts)), STALLED | STILL_STALLED) {
+    let timeouts = || read::<u8>(socket.0, offset!(timeouts));
+    if offset!(known) == 0 || !matches!(timeouts(), STALLED..=LATEST | STILL_STALLED) {
         return;
     }
     // A bare FIN is only a closed connection's last packet.
@@ -37,6 +41,10 @@ pub fn retransmitted(socket: Socket, skb: Skb) {
     let Some(work) = sockets::examine(socket, Program::Retry) else { return };
     let is_goodbye = socket.state() == LAST_ACK && closings::unacknowledged(socket) <= GOODBYE_BYTES;
     if is_goodbye && !sockets::is_server(work, socket) {
+        return;
+    }
+    let Sighting { sequence, at, .. } = work.event.sighting;
+    if !counted::insert(&work.event.first, sequence, at) && timeouts() != STILL_STALLED {
         return;
     }
     // Each timeout is twice the last, so all of them and the loss probe add up to twice the newest.
