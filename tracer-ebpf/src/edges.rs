@@ -4,6 +4,7 @@ use aya_ebpf::bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST};
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::HashMap;
 use tracer_common::edges::{EdgeCount, FIRST_HASH, PROBE_TIMEOUT_SECONDS};
+use tracer_common::hash::of_address;
 use tracer_common::limits::{Budget, NODE_SLOT, SIZED_AT_LOAD, WIDE_SLOTS};
 use tracer_common::packet::{Address, TCP};
 use tracer_common::tables::Handshake;
@@ -75,7 +76,7 @@ fn key_of(handshake: &Handshake) -> u64 {
         key = mix(key, word);
     }
     if !is_from_beyond(handshake) || is_private(&flow.client) {
-        key = mix(mix(key, flow.client[0]), flow.client[1]);
+        key = of_address(key, &flow.client);
     }
     key | FIRST_HASH
 }

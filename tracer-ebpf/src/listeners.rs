@@ -3,6 +3,7 @@
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, RingBuf};
 use tracer_common::closing::{LISTENER_EVENTS, LISTENER_RING_BYTES, LISTENER_WINDOW_SHIFT, ListenerEvent};
+use tracer_common::hash::of_address;
 use tracer_common::limits::{FOLD_NANOS, SIZED_AT_LOAD};
 
 use crate::kernel::{Socket, mix};
@@ -32,7 +33,7 @@ pub fn changed(socket: Socket, opened: bool) {
     let Some(allowance) = element(&LISTENER_ALLOWANCES, work.source) else { return };
     let netns = socket.netns();
     let port = u64::from(netns) << 32 | u64::from(own.client_port) << 1 | u64::from(opened);
-    let key = mix(mix(mix(0, own.client[0]), own.client[1]), port);
+    let key = mix(of_address(0, &own.client), port);
     // Each worker of a server may have a socket of its own. One that was never bound has no port yet.
     if own.client_port == 0 || (key == allowance.last_key && at < allowance.last_at + FOLD_NANOS) {
         return;

@@ -10,6 +10,7 @@ use aya_ebpf::helpers::generated::bpf_jiffies64;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::{Array, PerCpuArray};
 use aya_ebpf::programs::BtfTracePointContext;
+use tracer_common::hash::of_address;
 use tracer_common::layout::ABSENT;
 use tracer_common::limits::{SIZED_AT_LOAD, SPELL_JIFFIES};
 use tracer_common::packet::{Flow, TCP, segment};
@@ -222,7 +223,7 @@ impl Trails {
         if protocol == 0 {
             return;
         }
-        let addresses = mix(mix(mix(mix(layout!(hash_seed), client[0]), client[1]), server[0]), server[1]);
+        let addresses = of_address(of_address(layout!(hash_seed), &client), &server);
         let own = if layout!(skb_nfct) == ABSENT { 0 } else { field(skb, layout!(skb_nfct)) };
         let in_ifindex: u32 = field(skb, layout!(skb_iif));
         (self.conntrack, self.is_unrecorded) = (own, 0);
