@@ -13,6 +13,7 @@ mod image;
 mod licences;
 mod lint;
 mod prelude;
+mod recap;
 mod record;
 mod setup;
 mod shell;

@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::time::Instant;
 
 use crate::prelude::*;
+use crate::recap::Recap;
 
 /// The top of the repository.
 pub fn root() -> &'static Path {
@@ -66,6 +67,7 @@ pub fn require_root(what: &str) -> Result<()> {
 #[derive(Default)]
 pub struct Steps {
     failed: Vec<String>,
+    recap: Recap,
 }
 
 impl Steps {
@@ -81,7 +83,15 @@ impl Steps {
         }
     }
 
+    /// A step whose output is that of Rust's tests.
+    pub fn run_tests(&mut self, name: &str, tests: &mut Command) {
+        let mut recap = std::mem::take(&mut self.recap);
+        self.run(name, || recap.watch(tests));
+        self.recap = recap;
+    }
+
     pub fn finish(self) -> Result<()> {
+        eprint!("{}", self.recap.text());
         ensure!(self.failed.is_empty(), "these steps failed: {}", self.failed.join("; "));
         Ok(())
     }
