@@ -229,6 +229,18 @@ fn a_server_hangs_up_on_a_request() -> Result<()> {
 
 #[test]
 #[ignore = "needs root"]
+fn a_hang_up_that_its_node_dates_before_the_handshake_is_no_success() -> Result<()> {
+    let s = serving("--habit hang-up", "http")?;
+    s.set_back_packet_times(NODE2)?;
+    let tail = web::tail(&s)?;
+    s.with_logs(tail.await_coverage("watching 2"))?;
+    ensure!(request(&s, "")? == "hung-up", "the server answers");
+    s.with_logs(tail.await_code("closed-without-reply"))?;
+    s.call("shopper", "shop:7100").is_explained_as(&fault("reset", "closed-without-reply")).map(drop)
+}
+
+#[test]
+#[ignore = "needs root"]
 fn plain_text_meets_a_tls_port() -> Result<()> {
     let s = Scenario::healthy()?;
     let folder = s.folder();

@@ -44,7 +44,9 @@ impl Cluster {
 
     /// `flags` are further words of the shell command.
     pub fn restart_agents_with(&self, flags: &str) -> Result<()> {
-        self.nodes.iter().try_for_each(|node| self.restart_agent_with(node, self.settings.hooks, flags))?;
+        self.nodes
+            .iter()
+            .try_for_each(|node| self.restart_agent_with(node, "", self.settings.hooks, flags))?;
         self.nodes.iter().try_for_each(Node::await_agent)
     }
 
@@ -67,15 +69,21 @@ impl Cluster {
         // A command may still run from the file.
         node.host.run("rm /run/lab/bin/tracer")?;
         node.host.install(binary, "tracer")?;
-        self.restart_agent_with(node, self.settings.hooks, flags)?;
+        self.restart_agent_with(node, "", self.settings.hooks, flags)?;
+        node.await_agent()
+    }
+
+    /// Restarts one node's agent through another command, such as `unshare`.
+    pub fn restart_agent_through(&self, node: &Node, launcher: &str) -> Result<()> {
+        self.restart_agent_with(node, launcher, self.settings.hooks, "")?;
         node.await_agent()
     }
 
     fn restart_agent(&self, node: &Node, hooks: Hooks) -> Result<()> {
-        self.restart_agent_with(node, hooks, "")
+        self.restart_agent_with(node, "", hooks, "")
     }
 
-    fn restart_agent_with(&self, node: &Node, hooks: Hooks, flags: &str) -> Result<()> {
+    fn restart_agent_with(&self, node: &Node, launcher: &str, hooks: Hooks, flags: &str) -> Result<()> {
         let spec = self.agent_spec()?;
         let added = elements(&spec["containers"][0]["securityContext"]["capabilities"]["add"]);
         let capabilities: String =
@@ -84,7 +92,7 @@ impl Cluster {
             node.host.stop(&old)?;
         }
         let command = format!(
-            "env KUBECONFIG={AGENT_KUBECONFIG} setpriv --bounding-set=-all{capabilities} \
+            "{launcher} env KUBECONFIG={AGENT_KUBECONFIG} setpriv --bounding-set=-all{capabilities} \
              tracer agent --node {} --hooks {} {flags}",
             node.machine.name,
             spelling(&hooks)

@@ -171,6 +171,13 @@ impl Scenario {
         self.cluster().replace_agent(self.cluster().node(node), binary, flags)
     }
 
+    /// Has a node's agent date every packet a second too early, until the mend.
+    pub fn set_back_packet_times(&self, node: Machine) -> Result<()> {
+        self.defer(move |cluster| cluster.restart_agent_through(cluster.node(node), ""));
+        // A time namespace moves the agent's monotonic clock, and not that of its kernel programs.
+        self.cluster().restart_agent_through(self.cluster().node(node), "unshare --time --monotonic 1")
+    }
+
     /// Undoes the newest change to a host.
     pub fn mend_last(&self) -> Result<()> {
         let undo = self.undo.borrow_mut().pop();

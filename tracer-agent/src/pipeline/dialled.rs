@@ -37,7 +37,10 @@ pub fn before_nat(node: &LocalNode, seen: Failure, record: Option<Failure>) -> F
     let Attempt { at, flow: forwarded, ending, .. } = seen.attempt;
     let attempt = match record {
         Some(own) if seen.is_of_handshake() => Attempt { ending, ..own.attempt },
-        Some(own) => Attempt { at, ending, ..own.attempt },
+        // Another node's clock may date the end before the beginning, and the good handshake would then be the last word.
+        Some(Failure { attempt: own, .. }) => {
+            Attempt { at: at.max(shift(own.at, SignedDuration::from_micros(1))), ending, ..own }
+        }
         // Ordinary datagrams leave no record, so here the address has to do.
         None => {
             let flow = node.conntrack(forwarded).ok().flatten().map_or(forwarded, |entry| entry.original);
