@@ -88,13 +88,15 @@ impl Observation {
         }
     }
 
-    /// Healthy servers reset connections and close idle ones, so only a diagnosis makes an error of that.
+    /// Whether it is a reset, or a failure after a pause. Healthy servers reset connections and close idle ones.
+    pub fn is_closing(&self) -> bool {
+        let ending = self.failure.attempt.ending;
+        ending == Ending::Reset || matches!(ending, Ending::Stalled(stall) if stall.follows_a_pause())
+    }
+
+    /// Only a diagnosis makes an error of a closing.
     pub fn severity_undiagnosed(&self) -> Severity {
-        match self.failure.attempt.ending {
-            Ending::Reset => Severity::Warning,
-            Ending::Stalled(stall) if stall.follows_a_pause() => Severity::Warning,
-            _ => Severity::Error,
-        }
+        if self.is_closing() { Severity::Warning } else { Severity::Error }
     }
 
     /// Whether another node told of a handshake that this node's kernel is going to count too.

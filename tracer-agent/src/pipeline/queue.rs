@@ -116,9 +116,10 @@ impl FairQueue {
             ending if matches!(ending.delay(), Some(Delay::Abandoned(_))) && seen.handed_over.is_none() => {
                 (ShareClass::Routine, NOTICED)
             }
-            Ending::Stalled(stall) if stall.follows_a_pause() => (ShareClass::Closing, RECONNECT),
+            ending if seen.is_closing() => {
+                (ShareClass::Closing, if ending == Ending::Reset { RESET_DELAY } else { RECONNECT })
+            }
             Ending::Stalled(_) => (ShareClass::Stall, Duration::ZERO),
-            Ending::Reset => (ShareClass::Closing, RESET_DELAY),
             _ if is_plainly_routine(&seen.failure) => (ShareClass::Routine, Duration::ZERO),
             Ending::Unanswered => (ShareClass::Failure, GRACE),
             _ => (ShareClass::Failure, Duration::ZERO),
