@@ -64,7 +64,7 @@ fn sockets_and_conntrack(host: &Host, flow @ Flow { protocol, client, server }: 
     procfs::TEXT.set("1".into());
     host.conntrack(NODE, flow).ok();
     host.udp_flows(POD, client.ip(), server).ok();
-    host.each_udp_entry(2, drop).ok();
+    host.each_udp_entry(true, 2, drop).ok();
     host.conntrack_census(Some(PortPool { protocol, source: client.ip(), server, first: 1, last: u16::MAX }))
         .ok();
     host.refusals().ok();

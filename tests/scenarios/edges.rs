@@ -67,6 +67,7 @@ fn each_kind_of_call_is_one_edge_and_a_probe_is_none() -> Result<()> {
     let calls = [
         ("shopper", "catalog:7100".to_owned(), 3, "ok"),
         ("shopper", "door:7100/udp".to_owned(), 1, "ok"),
+        ("shopper", format!("[{}]:7180/udp", s.pod("catalog-0")?.address.v6), 1, "ok"),
         ("shopper", format!("{ledger}:7180"), 1, "ok"),
         ("shopper", format!("{ledger}:7181"), 2, "refused"),
         ("shopper", "api.partner.test:7410".to_owned(), 1, "ok"),
@@ -90,6 +91,7 @@ fn each_kind_of_call_is_one_edge_and_a_probe_is_none() -> Result<()> {
     let expected = [
         ("pod/shopper → svc/catalog:7100/tcp", [3, 0]),
         ("pod/shopper → svc/door:7100/udp", [1, 0]),
+        ("pod/shopper → pod/catalog-0:7180/udp", [1, 0]),
         ("pod/shopper → deployment/ledger:7180/tcp", [1, 0]),
         ("pod/shopper → deployment/ledger:7181/tcp", [0, 2]),
         ("pod/shopper → api.partner.test:7410/tcp", [1, 0]),
@@ -100,7 +102,7 @@ fn each_kind_of_call_is_one_edge_and_a_probe_is_none() -> Result<()> {
     ensure!(found == expected.map(|(edge, counts)| (edge.to_owned(), counts)).into(), "{found:#?}");
 
     let (of_pod, _) = ask(&s, "callers NS/catalog-0")?;
-    ensure!(elements(&of_pod["callers"]).len() == 4 && of_pod["calls"] == json!([]), "{of_pod:#}");
+    ensure!(elements(&of_pod["callers"]).len() == 5 && of_pod["calls"] == json!([]), "{of_pod:#}");
     Ok(())
 }
 

@@ -49,12 +49,18 @@ impl Host {
     }
 
     /// Visits the node's UDP entries, up to `limit` of each IP family. Gives whether those were all.
-    pub fn each_udp_entry(&self, limit: usize, mut visit: impl FnMut(Conntrack)) -> Result<bool> {
+    /// For each family the kernel walks its whole table, even if no entry is of that family.
+    pub fn each_udp_entry(
+        &self,
+        with_ipv6: bool,
+        limit: usize,
+        mut visit: impl FnMut(Conntrack),
+    ) -> Result<bool> {
         if self.conntrack_fill().is_none() {
             return Ok(true);
         }
         let mut is_whole = true;
-        for family in [sys::AF_INET, sys::AF_INET6] {
+        for family in [sys::AF_INET].into_iter().chain(with_ipv6.then_some(sys::AF_INET6)) {
             let udp = |ports: Request| ports.attr(CTA_PROTO_NUM, &[Protocol::Udp.number()]);
             let request = Request::for_family(GET, family, NFGENMSG_LEN)
                 .nested(CTA_TUPLE_ORIG, |tuple| tuple.nested(CTA_TUPLE_PROTO, udp))

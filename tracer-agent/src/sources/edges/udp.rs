@@ -26,6 +26,7 @@ pub struct UdpFlows {
     last: Option<(Instant, Timestamp, Duration)>,
     pods: Vec<NetnsId>,
     pods_changed: Option<Instant>,
+    has_had_ipv6: bool,
     pub problem: Option<String>,
 }
 
@@ -61,7 +62,9 @@ impl UdpFlows {
             }
         };
         let was_slow = self.last.is_some_and(|(.., took)| took * UDP_BACKOFF > SHORTEST_ENTRY);
-        self.problem = match node.host.each_udp_entry(MAX_UDP_ENTRIES, visit) {
+        // The last pod with an IPv6 address may have gone since the last reading.
+        self.has_had_ipv6 |= own.iter().any(|address| address.is_ipv6());
+        self.problem = match node.host.each_udp_entry(self.has_had_ipv6, MAX_UDP_ENTRIES, visit) {
             Ok(true) if !was_slow => None,
             Ok(_) => Some(
                 "conntrack has too many entries to read them all, so UDP calls may be missing".to_owned(),
