@@ -102,6 +102,9 @@ fn one_burst_fires_an_alert_and_fills_the_dashboard() -> Result<()> {
     let client = s.deploy(Pod::client("checkout-0", NODE1))?.spec.name;
     s.call(&client, "catalog:7100").attempts(6)?;
     let healthy = s.await_metric(NODE1, &["tracer_dns_query_duration_seconds_count"], 6.0)?;
+    let is_of_misses =
+        |line: &str| line.starts_with("tracer_recursion_misses_total{") && line.contains("kfree_skb");
+    ensure!(healthy.lines().any(is_of_misses), "{healthy}");
     ensure!(!healthy.contains(&format!("{}/", s.namespace)), "healthy traffic has a series:\n{healthy}");
 
     s.serve("catalog-0", "--port 7255")?;

@@ -18,6 +18,7 @@ mod losses;
 mod mapped;
 mod memory;
 mod meter;
+mod misses;
 mod observer;
 mod ports;
 mod programs;

@@ -16,6 +16,7 @@ use tracer_evidence::packet::{Attempt, Failure, Origin, Sighting, Source, Trace,
 
 use crate::attach::{self, Attachments};
 use crate::layout::{Kernel, Mask};
+use crate::misses::Misses;
 use crate::programs::Hooks;
 use crate::recent::{Proof, Reported};
 use crate::state::State;
@@ -38,6 +39,7 @@ pub struct Observer {
     attachments: Mutex<Option<Attachments>>,
     reader: JoinHandle<()>,
     hooks: Hooks,
+    misses: Misses,
 }
 
 /// Keeps its flows watched until it is dropped.
@@ -70,8 +72,9 @@ impl Observer {
         let [failures, watched] = state.readiness()?;
         let state = Arc::new(Mutex::new(state));
         let reader = tokio::spawn(read(state.clone(), failures, watched));
+        let misses = Misses::of(&ebpf);
         let attachments = Mutex::new(Some(Attachments::new(ebpf, hooks)));
-        Ok((Self { state, attachments, reader, hooks }, receiver))
+        Ok((Self { state, attachments, reader, hooks, misses }, receiver))
     }
 
     /// Makes the programs see these namespaces and no others, and attaches to their interfaces.
@@ -240,6 +243,11 @@ impl Observer {
             ("queue-full", unqueued),
             ("dns-packet", dns),
         ]
+    }
+
+    /// For each tracepoint, the events since the start for which the kernel did not run the program.
+    pub fn recursion_misses(&self) -> Vec<(&'static str, u64)> {
+        self.misses.read()
     }
 
     /// Detaches and unloads every program. Dropping the observer does the same.

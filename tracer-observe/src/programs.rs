@@ -45,6 +45,14 @@ pub enum Hooks {
     Tracepoints,
 }
 
+/// Each program that may hang on a tracepoint, with its tracepoint.
+pub fn on_tracepoints() -> impl Iterator<Item = (&'static str, &'static str)> {
+    ALWAYS
+        .into_iter()
+        .chain(OFF_INTERFACES)
+        .filter_map(|(program, tracepoint, _)| Some((program, tracepoint?)))
+}
+
 /// Makes the maps and loads the programs. Each program is one source, which fails by itself.
 pub fn load(hooks: Hooks, layout: &Layout, pod_capacity: u32) -> Result<(Ebpf, Vec<Source>), Error> {
     let refused = |loaded: &Result<(Ebpf, Vec<Source>), Error>| {

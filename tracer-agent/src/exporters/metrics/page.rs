@@ -73,6 +73,10 @@ pub fn of(metrics: &Metrics, node: &LocalNode, health: &Health, names: Names) ->
     let losses = node.observer.iter().flat_map(|observer| observer.lost()).chain(Loss::totals());
     let losses = losses.map(|(kind, count)| (label("kind", kind), count));
     page.counters("lost", "What the agent left out", losses);
+    // They are no kind of `lost`, whose alert fires on any: a healthy node has a few.
+    let misses = node.observer.iter().flat_map(|observer| observer.recursion_misses());
+    let misses = misses.map(|(tracepoint, count)| (label("tracepoint", tracepoint), count));
+    page.counters("recursion_misses", "Events for which the kernel did not run the program", misses);
     page.gauges("build_info", "The agent's release", [(label("version", env!("CARGO_PKG_VERSION")), 1)]);
 
     let mut text = String::new();
