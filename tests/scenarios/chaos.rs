@@ -13,7 +13,7 @@ const SECONDS: u64 = 40;
 const CALLS_A_SECOND: u64 = 15;
 /// How long a Service's rules may outlive its fix: kube-proxy syncs once a second.
 const PROXY_LAG: f64 = 2.5;
-/// As it begins, a fault may drop the last ACK of a call that its client takes to have worked.
+/// As it begins, a fault may drop the handshake's ACK of a call that its client takes to have worked.
 const CAUGHT_OPEN: usize = 1;
 const LEAST_RIGHT_PERCENT: u64 = 95;
 

@@ -3,6 +3,8 @@
 use std::thread::sleep;
 use std::time::Duration;
 
+use tracer_tests::wait;
+
 use crate::beyond_nodes::block_in_the_network;
 use crate::prelude::*;
 
@@ -167,6 +169,43 @@ fn connections_count_once_however_often_they_retry() -> Result<()> {
         s.with_logs(has_only(&tail, "firewall-rule", CONNECTIONS).context(action))?;
     }
     Ok(())
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_finished_connections_last_ack_is_no_failure_and_its_first_is_one() -> Result<()> {
+    // Either end may close first, and the other follows a little later.
+    const TALK: &str = "import socket, sys, time
+end = socket.create_server(('', 7180)).accept()[0] if sys.argv[1] == 'serve' else socket.create_connection((sys.argv[1], 7180))
+if sys.argv[2] == 'first': end.shutdown(socket.SHUT_WR)
+end.recv(1)
+time.sleep(0.1)
+end.close()";
+    let s = Scenario::healthy()?;
+    let (tail, server) = (tail(&s)?, s.start(Pod::client("ledger", NODE2))?);
+    NODES.into_iter().try_for_each(|node| s.cluster().host(node).write("/run/lab/talk.py", TALK))?;
+    wait::out_a_rescan();
+    for (action, (ours, theirs, port)) in ["drop", "reject with tcp reset"].into_iter().flat_map(|action| {
+        [("first", "second", "dport"), ("second", "first", "sport")].map(|it| (action, it))
+    }) {
+        // The second FIN marks the connection, so that the rule meets only the ACK of that.
+        let other = if port == "dport" { "sport" } else { "dport" };
+        let rules = format!(
+            "chain late {{ type filter hook forward priority -5; tcp {other} 7180 tcp flags & fin == fin ct mark set 1; \
+             tcp {port} 7180 tcp flags == ack ct mark 1 counter {action}; }}"
+        );
+        s.add_table(NODE2, "ip closing", &rules)?;
+        s.spawn(NODE2, "ledger", &format!("{} python3 /run/lab/talk.py serve {theirs}", server.enter()))?;
+        wait::until("the server", 10, || s.inside("ledger", "ss -Hltn sport 7180 | grep -q ."))?;
+        s.inside("shopper", &format!("python3 /run/lab/talk.py {} {ours}", server.address.v4))?;
+        wait::until("the last ACK's drop", 5, || {
+            s.on(NODE2, "nft list table ip closing | grep -q 'packets [1-9]'")
+        })?;
+        s.repair()?;
+    }
+    s.insert_rule(NODE2, "iptables", &format!("{RULE} REJECT --reject-with tcp-reset --tcp-flags ALL ACK"))?;
+    s.call("shopper", &service(&s)?).attempts(1)?;
+    s.with_logs(has_only(&tail, "firewall-rule", 1))
 }
 
 #[test]

@@ -125,6 +125,9 @@ pub struct ConntrackLayout {
     pub original: u32,
     pub reply: u32,
     pub mark: u32,
+    pub tcp_state: u32,
+    /// Of the flags of each direction, the original one first.
+    pub tcp_flags: [u32; 2],
 }
 
 /// `struct nf_conntrack_tuple`, which is read whole. The agent checks this form against BTF.

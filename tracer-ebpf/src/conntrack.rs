@@ -9,6 +9,9 @@ use crate::maps::CONNTRACK;
 /// The bits of `skb->_nfct` that hold `enum ip_conntrack_info`, which is part of the kernel's ABI.
 pub const INFO_BITS: u64 = 7;
 const IS_REPLY: u64 = 3;
+const TCP_CONNTRACK_TIME_WAIT: u8 = 7;
+const TCP_CONNTRACK_CLOSE: u8 = 8;
+const IP_CT_TCP_FLAG_CLOSE_INIT: u8 = 4;
 
 /// Fills in the sighting's conntrack entry and direction, if `nfct` is an entry of its protocol.
 #[inline(never)]
@@ -44,6 +47,18 @@ pub fn tuples(nfct: u64, original: &mut Flow, translated: &mut Flow) -> bool {
     fill(translated, read(entry, layout.reply));
     *translated = translated.reversed();
     true
+}
+
+/// Whether this ACK has completed the close of its TCP connection, whose entry `nfct` is.
+#[inline(never)]
+pub fn is_finished(nfct: u64) -> bool {
+    let entry = nfct & !INFO_BITS;
+    let Some(layout) = CONNTRACK.get(0) else { return false };
+    let state: u8 = read(entry, layout.tcp_state);
+    let own = if nfct & INFO_BITS >= IS_REPLY { layout.tcp_flags[1] } else { layout.tcp_flags[0] };
+    // A rule that sends a reset overwrites the state before it drops. It still shows that this end sent the first FIN.
+    state == TCP_CONNTRACK_TIME_WAIT
+        || (state == TCP_CONNTRACK_CLOSE && read::<u8>(entry, own) & IP_CT_TCP_FLAG_CLOSE_INIT != 0)
 }
 
 /// A hash of the address and port that an entry's client dialled; 0 if there is no entry.

@@ -17,6 +17,7 @@ use crate::{
     conntrack, direction, fast_path, handshakes, maps, parse, report, sockets, tunnels, watch, words,
 };
 
+const ACK: u8 = 0x10;
 const PACKET_BROADCAST: u8 = 1;
 const PACKET_MULTICAST: u8 = 2;
 const PACKET_OTHERHOST: u8 = 3;
@@ -71,6 +72,9 @@ pub fn observe(work: &mut Work, skb: Skb, receiver: Socket) {
         return;
     }
     describe(work, skb);
+    if is_last_ack(work, skb) {
+        return;
+    }
     orient(work, skb, here);
     work.event.routine = is_routine(work).into();
     if work.event.routine != 0 && matches!(work.kind(), segment::ICMP | segment::ICMP_TOO_BIG) {
@@ -140,6 +144,15 @@ fn describe(work: &mut Work, skb: Skb) {
     } else if !work.is_wrapped() {
         conntrack::attach(&mut work.event.sighting, nfct);
     }
+}
+
+/// Both ends have had all their data by then.
+#[inline(never)]
+fn is_last_ack(work: &Work, skb: Skb) -> bool {
+    work.kind() == segment::OTHER_TCP
+        && work.event.sighting.segment.tcp_flags == ACK
+        && work.is_tracked()
+        && conntrack::is_finished(skb.conntrack())
 }
 
 /// A datagram dropped in a pod or a tunnel gets its direction and its first form from the node's conntrack entry.

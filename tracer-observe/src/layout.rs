@@ -165,11 +165,14 @@ fn conntrack(btf: &Btf) -> Option<ConntrackLayout> {
     if tuple.iter().any(|&(path, ours)| offset(path) != Some(ours as u32)) {
         return None;
     }
+    let tcp_flags = btf.offset("nf_conn.proto.tcp.seen")? + btf.offset("ip_ct_tcp_state.flags")?;
     Some(ConntrackLayout {
         known: 1,
         original,
         reply: original + btf.size("nf_conntrack_tuple_hash")?,
         mark: btf.offset("nf_conn.mark").unwrap_or(ABSENT),
+        tcp_state: btf.offset("nf_conn.proto.tcp.state")?,
+        tcp_flags: [tcp_flags, tcp_flags + btf.size("ip_ct_tcp_state")?],
     })
 }
 
