@@ -17,7 +17,6 @@ use crate::{
     conntrack, direction, fast_path, handshakes, maps, parse, report, sockets, tunnels, watch, words,
 };
 
-const ACK: u8 = 0x10;
 const PACKET_BROADCAST: u8 = 1;
 const PACKET_MULTICAST: u8 = 2;
 const PACKET_OTHERHOST: u8 = 3;
@@ -150,7 +149,7 @@ fn describe(work: &mut Work, skb: Skb) {
 #[inline(never)]
 fn is_last_ack(work: &Work, skb: Skb) -> bool {
     work.kind() == segment::OTHER_TCP
-        && work.event.sighting.segment.tcp_flags == ACK
+        && work.event.sighting.segment.tcp_flags == parse::TCP_ACK
         && work.is_tracked()
         && conntrack::is_finished(skb.conntrack())
 }
