@@ -83,10 +83,10 @@ impl Steps {
         }
     }
 
-    /// A step whose output is that of Rust's tests.
-    pub fn run_tests(&mut self, name: &str, tests: &mut Command) {
+    /// A step that has the recap watch Rust's tests.
+    pub fn run_tests(&mut self, name: &str, step: impl FnOnce(&mut Recap) -> Result<()>) {
         let mut recap = std::mem::take(&mut self.recap);
-        self.run(name, || recap.watch(tests));
+        self.run(name, || step(&mut recap));
         self.recap = recap;
     }
 

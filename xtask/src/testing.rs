@@ -49,7 +49,7 @@ pub fn run(part: Option<Part>, filter: &str) -> Result<()> {
     let mut steps = Steps::default();
     if wants(Part::Unit) {
         let args = ["test", "--workspace", "--no-fail-fast", "--", filter];
-        steps.run_tests("unit tests", cargo::command().args(args));
+        steps.run_tests("unit tests", |recap| recap.watch(cargo::command().args(args)));
     }
     if wants(Part::Scenarios) {
         // What the scenarios leave of the processor builds the cluster's image.
@@ -77,7 +77,7 @@ fn scenarios(steps: &mut Steps, built: &Built, filter: &str, with_long: bool) ->
     let mut sh = shell::command("sh");
     sh.env("HELM", setup::helm()?).env("MCP_CLIENT", setup::mcp_client()?);
     sh.env("K8S_BIN", setup::scenarios()?).env("TRACER_BIN", built.binary("tracer")?).arg("-c").args(script);
-    steps.run_tests("tests that need root", &mut sh);
+    steps.run_tests("tests that need root", |recap| recap.watch(&mut sh));
     Ok(())
 }
 
@@ -95,9 +95,9 @@ fn guests(steps: &mut Steps, built: &Built, filter: &str, with_long: bool) -> Re
     let oldest = old.clone().filter(|_| with_long);
     for (kernel, script) in [(Kernel::Oldest, oldest), (Kernel::Old, old), (Kernel::New, new)] {
         if let Some(script) = script {
-            let mut guest = guest::command(kernel)?;
-            guest.env("TRACER_BIN", agent).args(["sh", "-c", &script]);
-            steps.run_tests(&format!("tests under Linux {kernel}"), &mut guest);
+            steps.run_tests(&format!("tests under Linux {kernel}"), |recap| {
+                recap.watch(guest::command(kernel)?.env("TRACER_BIN", agent).args(["sh", "-c", &script]))
+            });
         }
     }
     if filter.is_empty() {
